@@ -1,0 +1,64 @@
+use std::io;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use tracing::{debug, warn};
+
+use crate::network::HANDSHAKE_TIMEOUT;
+use crate::{Network, Service, Stream};
+
+/// Past this many unfinished handshakes, new connections are closed at once.
+const MAX_HANDSHAKES: usize = 1024;
+
+/// Accepts the connections of other members, and nobody else's.
+pub struct Listener {
+    tcp: TcpListener,
+    network: Network,
+    service: Service,
+    handshakes: JoinSet<Option<(Stream, IpAddr)>>,
+}
+
+impl Listener {
+    pub(crate) fn new(tcp: TcpListener, network: Network, service: Service) -> Self {
+        Self { tcp, network, service, handshakes: JoinSet::new() }
+    }
+
+    /// The next peer that has proved its membership. Safe to cancel.
+    pub async fn accept(&mut self) -> (Stream, IpAddr) {
+        loop {
+            tokio::select! {
+                Some(finished) = self.handshakes.join_next() => {
+                    if let Ok(Some(accepted)) = finished {
+                        return accepted;
+                    }
+                }
+                accepted = self.tcp.accept() => match accepted {
+                    Ok((tcp, address)) => self.start_handshake(tcp, address.ip()),
+                    Err(error) => {
+                        // Usually a lack of descriptors, which a retry at once would only spin on.
+                        warn!(%error, port = self.service.port, "cannot accept a connection");
+                        sleep(Duration::from_millis(100)).await;
+                    }
+                },
+            }
+        }
+    }
+
+    fn start_handshake(&mut self, tcp: TcpStream, peer: IpAddr) {
+        if self.handshakes.len() >= MAX_HANDSHAKES {
+            return;
+        }
+        let acceptor = self.network.acceptor(self.service);
+        let handshake = async move {
+            tcp.set_nodelay(true)?;
+            io::Result::Ok(timeout(HANDSHAKE_TIMEOUT, acceptor.accept(tcp)).await??)
+        };
+        self.handshakes.spawn(async move {
+            let stream = handshake.await.inspect_err(|error| debug!(%peer, %error, "refused"));
+            Some((stream.ok()?.into(), peer))
+        });
+    }
+}
