@@ -4,6 +4,7 @@
 //! log answers with its [`Progress`]. Nothing here does IO.
 
 mod backoff;
+mod barrier;
 mod identity;
 mod mandate;
 mod progress;
@@ -11,6 +12,7 @@ mod time;
 mod view;
 
 pub use backoff::Backoff;
+pub use barrier::{Barrier, Commit};
 pub use identity::{Member, MemberId, Term};
 pub use mandate::Mandate;
 pub use progress::{Holdings, Problem, Progress, Standing};
