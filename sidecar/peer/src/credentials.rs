@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
-use rustls::crypto::ring::default_provider;
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::{VerifierBuilderError, WebPkiClientVerifier};
@@ -10,6 +10,12 @@ use rustls::{ClientConfig, RootCertStore, ServerConfig};
 
 /// Certificates start this long ago, for nodes whose wall clock is behind.
 const CLOCK_SKEW: Duration = Duration::from_secs(30 * 24 * 3600);
+
+/// The cryptography behind all of the project's TLS.
+#[expect(deprecated, reason = "ring has no post-quantum key exchange, but is what kube links")]
+pub fn crypto() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum CredentialsError {
@@ -64,7 +70,7 @@ impl Credentials {
     /// A server that asks its clients for no certificate.
     pub fn server(&self) -> Result<ServerConfig, CredentialsError> {
         let (chain, key) = self.identity()?;
-        let server = ServerConfig::builder_with_provider(default_provider().into());
+        let server = ServerConfig::builder_with_provider(crypto());
         let server = server.with_safe_default_protocol_versions()?.with_no_client_auth();
         Ok(server.with_single_cert(chain, key)?)
     }
@@ -76,7 +82,7 @@ impl Credentials {
         }
         let roots = Arc::new(roots);
         let (chain, key) = self.identity()?;
-        let provider = Arc::new(default_provider());
+        let provider = crypto();
         let verifier = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone());
         let mut client = ClientConfig::builder_with_provider(provider.clone())
             .with_safe_default_protocol_versions()?

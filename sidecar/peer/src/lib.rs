@@ -7,7 +7,7 @@ mod frame;
 mod listener;
 mod network;
 
-pub use credentials::{Credentials, CredentialsError};
+pub use credentials::{Credentials, CredentialsError, crypto};
 pub use frame::{Codec, Framed, framed};
 pub use listener::Listener;
 pub use network::{Network, Service, Stream, detect_dead_peer};

@@ -1,4 +1,3 @@
-use std::io;
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -54,7 +53,7 @@ impl Listener {
         let acceptor = self.network.acceptor(self.service);
         let handshake = async move {
             tcp.set_nodelay(true)?;
-            io::Result::Ok(timeout(HANDSHAKE_TIMEOUT, acceptor.accept(tcp)).await??)
+            timeout(HANDSHAKE_TIMEOUT, acceptor.accept(tcp)).await?
         };
         self.handshakes.spawn(async move {
             let stream = handshake.await.inspect_err(|error| debug!(%peer, %error, "refused"));
