@@ -99,10 +99,14 @@ impl<'a> Follower<'a> {
     async fn hear(&self, stream: &mut SplitStream<Connection>) -> io::Result<Down> {
         loop {
             match receive(stream).await? {
-                Down::Entries { entries, commit } => {
+                Down::Entries { entries, commit, short } => {
                     self.shared.until(|state| state.replica.ledger.has_room()).await;
                     announce(self.machines, &entries);
-                    if !self.shared.update(|state| state.replica.accept(entries, commit)) {
+                    let continues = self.shared.update(|state| {
+                        state.replica.short = short;
+                        state.replica.accept(entries, commit)
+                    });
+                    if !continues {
                         return Err(out_of_turn());
                     }
                 }

@@ -82,6 +82,7 @@ impl Leadership {
         }
     }
 
+    /// Followers repeat what the primary had to refuse once they have a new link.
     pub(crate) fn unlink_all(&mut self) {
         self.followers.values_mut().for_each(|follower| follower.link = None);
     }
@@ -123,11 +124,15 @@ impl Leadership {
     }
 
     /// The highest index that may be committed, given how much the primary itself has stored.
-    pub(crate) fn committable(&self, view: &View, durable: Index, min_in_sync: usize) -> Index {
-        let in_sync = self.awaited().filter(|member| view.in_sync.contains(member)).count();
+    pub(crate) fn committable(&self, durable: Index) -> Index {
         let awaited = self.followers.values().filter(|follower| follower.awaited.is_some());
         let stored = awaited.map(|follower| follower.acked).fold(durable, Index::min);
-        if 1 + in_sync >= min_in_sync && stored >= self.opening { stored } else { 0 }
+        if stored >= self.opening { stored } else { 0 }
+    }
+
+    /// How many members hold everything committed and are in the in-sync set, the primary included.
+    pub(crate) fn in_sync(&self, view: &View) -> usize {
+        1 + self.awaited().filter(|member| view.in_sync.contains(member)).count()
     }
 
     pub(crate) fn awaited(&self) -> impl Iterator<Item = MemberId> {

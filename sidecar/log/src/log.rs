@@ -121,6 +121,11 @@ impl Log {
         self.shared.state().replica.commit()
     }
 
+    /// Whether too few members are in sync for a client to be told of a commit.
+    pub fn is_short(&self) -> bool {
+        self.shared.state().replica.short
+    }
+
     /// The size of the snapshot and of the entries that are kept beside it.
     pub fn disk_bytes(&self) -> u64 {
         let checkpoint = &self.shared.state().checkpoint;
@@ -202,7 +207,8 @@ impl Log {
         }
         self.shared.update(|state| state.replica.set_open(term, false));
         let mut reopen = Reopen(&self.shared, Some(term));
-        let result = self.committed(term, self.last()).await;
+        let last = self.last();
+        let result = self.while_leading(term, |state| state.replica.commit() >= last).await;
         reopen.1 = None;
         result
     }
@@ -219,9 +225,13 @@ impl Log {
         self.shared.update(|state| state.replica.append(term, lane, data))
     }
 
-    /// Resolves when the entry that this primary has at `index` is committed.
+    /// Resolves when the entry that this primary has at `index` is committed and enough members
+    /// are in sync, so that a client may be told of it.
     pub async fn committed(&self, term: Term, index: Index) -> Result<(), Deposed> {
-        self.while_leading(term, |state| state.replica.commit() >= index).await
+        self.while_leading(term, |State { replica, .. }| {
+            replica.commit() >= index && !replica.short
+        })
+        .await
     }
 
     /// The followers without which nothing commits.

@@ -135,20 +135,20 @@ impl Link {
                 }
                 Err(error) => return Err(self.unreadable(error)),
             };
-            let commit = {
+            let (commit, short) = {
                 let state = self.shared.state();
                 // What was read after the term ended may belong to another primary's log.
                 if !state.replica.is_linked(self.id) {
                     return Ok(());
                 }
-                state.replica.commit()
+                (state.replica.commit(), state.replica.short)
             };
             if let Some(resume) = resume.take() {
                 sink.feed(resume).await?;
             }
             if !entries.is_empty() || commit > told {
                 (sent, told) = (sent + entries.len() as Index, commit);
-                sink.feed(Down::Entries { entries, commit }).await?;
+                sink.feed(Down::Entries { entries, commit, short }).await?;
             }
             while let Ok(answer) = answers.try_recv() {
                 sink.feed(answer).await?;

@@ -12,7 +12,7 @@ use crate::{Condition, Entry, Epoch, Index, Lane, LinkId, MAX_ENTRY_BYTES};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Settings {
-    /// With fewer in-sync members, the primary included, nothing commits.
+    /// With fewer in-sync members, the primary included, nothing is confirmed.
     pub min_in_sync: usize,
     /// A follower that holds up a commit for this long is stalled.
     pub patience: Duration,
@@ -32,7 +32,8 @@ pub enum Role {
     /// It is connected to no primary.
     #[default]
     Adrift,
-    /// `open` is false while it hands the role over. `opening` is the term's first entry.
+    /// `open` is false while it hands the role over or has too few members in sync. `opening` is
+    /// the term's first entry.
     Primary {
         term: Term,
         open: bool,
@@ -71,6 +72,9 @@ pub struct Admission {
 pub struct Replica {
     pub view: View,
     pub settings: Settings,
+    /// The primary has fewer members in sync than the settings ask for. Entries still commit, so
+    /// that it can take office and fill a follower, but no client may be told of them.
+    pub short: bool,
     pub(crate) ledger: Ledger,
     pub(crate) leadership: Option<Leadership>,
     pub(crate) conditions: BTreeMap<Lane, Condition>,
@@ -88,6 +92,7 @@ impl Replica {
         Self {
             view,
             settings,
+            short: false,
             ledger: Ledger::new(history, commit),
             leadership: None,
             conditions: BTreeMap::new(),
@@ -101,7 +106,7 @@ impl Replica {
     pub fn role(&self) -> Role {
         match (&self.leadership, self.following) {
             (Some(Leadership { epoch, open, opening, .. }), _) => {
-                Role::Primary { term: epoch.term, open: *open, opening: *opening }
+                Role::Primary { term: epoch.term, open: *open && !self.short, opening: *opening }
             }
             (None, Some((term, link, _))) => Role::Follower { term, link },
             (None, None) => Role::Adrift,
@@ -139,7 +144,11 @@ impl Replica {
             let (view, ledger) = (&self.view, &mut self.ledger);
             leadership.review(view, (ledger.last(), ledger.commit()), patience, now);
             if mandated {
-                ledger.announce(leadership.committable(view, ledger.durable(), min_in_sync));
+                ledger.announce(leadership.committable(ledger.durable()));
+            }
+            let short = leadership.in_sync(view) < min_in_sync;
+            if std::mem::replace(&mut self.short, short) && !short {
+                leadership.unlink_all();
             }
         }
         let whole_at = self.following.map(|(_, _, last)| last);
@@ -182,6 +191,7 @@ impl Replica {
         let index = self.last() + 1;
         self.ledger.push(Entry { index, epoch, lane: None, data: Bytes::new() });
         (self.leadership, self.following) = (Some(Leadership::new(epoch, index)), None);
+        self.short = false;
     }
 
     pub fn append(&mut self, term: Term, lane: Lane, data: Bytes) -> Result<Index, Refused> {
@@ -200,7 +210,6 @@ impl Replica {
     /// Takes or refuses appends in `term` from now on.
     pub fn set_open(&mut self, term: Term, open: bool) {
         if let Some(leadership) = self.leadership.as_mut().filter(|it| it.epoch.term == term) {
-            // Followers repeat what was refused meanwhile once they have a new link.
             if open && !leadership.open {
                 leadership.unlink_all();
             }

@@ -54,6 +54,7 @@ pub enum Down {
     Entries {
         entries: Vec<Entry>,
         commit: Index,
+        short: bool,
     },
     /// Chunks of each of its files follow, and then the connection ends.
     Snapshot {

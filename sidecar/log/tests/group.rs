@@ -112,7 +112,7 @@ async fn what_was_committed_outlives_a_failover_and_what_was_not_is_dropped() {
 }
 
 #[tokio::test]
-async fn nothing_commits_without_the_mandate_or_with_too_few_in_sync() {
+async fn nothing_is_confirmed_without_the_mandate_or_with_too_few_in_sync() {
     let (mut group, _, term) = group(2).await;
     group.seat(0).mandate.set(term, Instant::ZERO);
     timeout(A_WHILE, write(&group, term, b"a", 1)).await.unwrap_err();
@@ -122,8 +122,10 @@ async fn nothing_commits_without_the_mandate_or_with_too_few_in_sync() {
     group.settings.send_modify(|settings| settings.min_in_sync = 2);
     group.stop(1).await;
     timeout(A_WHILE, write(&group, term, b"b", 1)).await.unwrap_err();
+    let term = elect(&group, 0).await;
     let tape = boot(&mut group, 1).await;
-    tape.reads(b"ab").await;
+    write(&group, term, b"c", 1).await.unwrap();
+    tape.reads(b"abc").await;
 }
 
 #[tokio::test]
