@@ -5,6 +5,7 @@
 
 mod backoff;
 mod barrier;
+mod digest;
 mod identity;
 mod mandate;
 mod progress;
@@ -13,6 +14,7 @@ mod view;
 
 pub use backoff::Backoff;
 pub use barrier::{Barrier, Commit};
+pub use digest::digest;
 pub use identity::{Member, MemberId, Term};
 pub use mandate::Mandate;
 pub use progress::{Holdings, Problem, Progress, Standing};

@@ -1,4 +1,4 @@
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpStream};
@@ -60,4 +60,12 @@ impl Listener {
             Some((stream.ok()?.into(), peer))
         });
     }
+}
+
+/// Listens in the clear on every address that the pod has, of either family.
+pub fn listen_on_all(port: u16) -> std::io::Result<TcpListener> {
+    let addresses = [Ipv6Addr::UNSPECIFIED.into(), Ipv4Addr::UNSPECIFIED.into()];
+    let listener = std::net::TcpListener::bind(&addresses.map(|ip: IpAddr| (ip, port).into())[..])?;
+    listener.set_nonblocking(true)?;
+    TcpListener::from_std(listener)
 }

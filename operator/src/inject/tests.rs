@@ -1,0 +1,132 @@
+use serde_json::Value;
+use understudy_supervisor::{Action, PLAN_VARIABLE, Plan};
+
+use super::*;
+
+const POD: &str = "
+metadata: {name: vault-0, ownerReferences: [{apiVersion: apps/v1, kind: StatefulSet, name: vault, uid: u, controller: true}]}
+spec:
+  securityContext: {runAsUser: 1000}
+  volumes: [{name: data, persistentVolumeClaim: {claimName: data-vault-0}}]
+  containers:
+    - name: app
+      command: [serve]
+      args: [--fast]
+      env: [{name: DB, value: main}]
+      ports: [{name: web, containerPort: 8080}, {name: metrics, containerPort: 9090}]
+      readinessProbe: {httpGet: {port: web, path: /ready}}
+      livenessProbe: {exec: {command: [check, '$(DB)', '$$(DB)', '$HOME']}}
+      lifecycle: {preStop: {sleep: {seconds: 9}}}
+";
+const GROUP: &str = "{ports: [{name: http, port: 8080}], stateVolume: data}";
+
+fn yaml(text: &str) -> Value {
+    serde_saphyr::from_str(text).unwrap()
+}
+
+fn group(changes: &str) -> ReplicationGroup {
+    let mut spec = yaml(GROUP);
+    json_patch::merge(&mut spec, &yaml(changes));
+    ReplicationGroup::new("vault", serde_json::from_value(spec).unwrap())
+}
+
+/// The example pod, with the field at each pointer set.
+fn pod(changes: &[(&str, &str)]) -> Pod {
+    let mut pod = yaml(POD);
+    for (path, value) in changes {
+        let patch = json!([{"op": "add", "path": path, "value": yaml(value)}]);
+        json_patch::patch(&mut pod, &serde_json::from_value::<json_patch::Patch>(patch).unwrap())
+            .unwrap();
+    }
+    serde_json::from_value(pod).unwrap()
+}
+
+fn injected(pod: &Pod, group: &ReplicationGroup) -> (Container, Container) {
+    let spec = inject(pod, group, &SidecarConfig::default()).unwrap().spec.unwrap();
+    (spec.containers[0].clone(), spec.init_containers.unwrap().pop().unwrap())
+}
+
+fn variable<T: serde::de::DeserializeOwned>(container: &Container, name: &str) -> T {
+    let variable = container.env.iter().flatten().find(|it| it.name == name).unwrap();
+    let text = variable.value.as_ref().unwrap();
+    assert!(!text.contains('$'), "the kubelet would expand {text}");
+    serde_json::from_str(text).unwrap()
+}
+
+#[test]
+fn injecting_twice_is_injecting_once() {
+    let once = inject(&pod(&[]), &group("{}"), &SidecarConfig::default()).unwrap();
+    assert_eq!(inject(&once, &group("{}"), &SidecarConfig::default()), Ok(once));
+}
+
+#[test]
+fn the_supervisor_goes_before_the_command_of_the_container_or_else_of_the_group() {
+    let group = group("{command: [/entrypoint]}");
+    let (app, _) = injected(&pod(&[]), &group);
+    assert_eq!(app.command.unwrap(), ["/.understudy/supervisor", "serve"]);
+    let (app, _) = injected(&pod(&[("/spec/containers/0/command", "[]")]), &group);
+    assert_eq!(app.command.unwrap(), ["/.understudy/supervisor", "/entrypoint"]);
+    assert_eq!(app.args.unwrap(), ["--fast"]);
+}
+
+#[test]
+fn the_name_of_a_group_port_moves_to_the_sidecar_and_other_names_stay() {
+    let (app, sidecar) = injected(&pod(&[]), &group("{}"));
+    assert_eq!(
+        json!(app.ports),
+        yaml("[{containerPort: 8080}, {name: metrics, containerPort: 9090}]")
+    );
+    assert_eq!(json!(sidecar.ports)[0], yaml("{name: web, containerPort: 28080}"));
+}
+
+#[test]
+fn probes_and_hooks_pass_to_the_supervisor_with_names_and_variables_resolved() {
+    let (app, sidecar) = injected(&pod(&[]), &group("{}"));
+    assert_eq!((&app.readiness_probe, &app.liveness_probe), (&None, &None));
+    let plan: Plan = variable(&app, PLAN_VARIABLE);
+    assert!(matches!(plan.readiness.unwrap().action, Action::Http { port: 8080, .. }));
+    let words = ["check", "main", "$(DB)", "$HOME"].map(String::from).into();
+    assert_eq!(plan.liveness.unwrap().action, Action::Exec(words));
+    let settings: PodSettings = variable(&sidecar, PodSettings::VARIABLE);
+    assert_eq!((plan.pre_stop, settings.linger), (None, Duration::from_secs(9)));
+}
+
+#[test]
+fn what_cannot_be_made_safe_is_refused() {
+    let refusal = |path, value, changes| {
+        inject(&pod(&[(path, value)]), &group(changes), &SidecarConfig::default()).unwrap_err()
+    };
+    let setuid = "{capabilities: {drop: [ALL], add: [SETUID]}}";
+    let taken = Refusal::ListenerTaken { name: "http".into(), port: 28080 };
+    for (path, value, expected) in [
+        ("/spec/shareProcessNamespace", "true", Refusal::SharedProcesses("shareProcessNamespace")),
+        ("/spec/hostPID", "true", Refusal::SharedProcesses("hostPID")),
+        ("/spec/hostNetwork", "true", Refusal::HostNetwork),
+        ("/spec/restartPolicy", "Never", Refusal::RestartPolicy("Never".into())),
+        ("/spec/containers/0/command", "[]", Refusal::NoCommand("app".into())),
+        ("/spec/containers/0/securityContext", setuid, Refusal::CannotSignal("app".into())),
+        ("/spec/containers/0/ports/0/name", "other", Refusal::UnknownPort("web".into())),
+        ("/spec/containers/0/ports/-", "{containerPort: 7301}", Refusal::ReservedPort(7301)),
+        ("/spec/containers/0/ports/-", "{containerPort: 28080}", taken),
+        ("/spec/containers/-", "{name: understudy}", Refusal::NameTaken),
+        ("/spec/securityContext", "{}", Refusal::UnknownUser("data".into())),
+        ("/spec/volumes", "[{name: data, secret: {}}]", Refusal::NoStateVolume("data".into())),
+        ("/metadata/name", "vault-1", Refusal::SharedClaim("data-vault-0".into())),
+        (
+            "/metadata/annotations",
+            "{understudy.dev/priority: high}",
+            Refusal::Priority("high".into()),
+        ),
+    ] {
+        assert_eq!(refusal(path, value, "{}"), expected);
+    }
+    let expected = Refusal::NoContainer("web".into());
+    assert_eq!(refusal("/metadata/name", "vault-0", "{container: web}"), expected);
+}
+
+#[test]
+fn only_settings_that_are_fixed_in_the_pod_change_the_fingerprint() {
+    let fingerprint = |changes| fingerprint(&group(changes).spec, &SidecarConfig::default());
+    assert_eq!(fingerprint("{election: {leaseDuration: 5s}}"), fingerprint("{}"));
+    assert_ne!(fingerprint("{standby: Hot}"), fingerprint("{}"));
+}

@@ -1,0 +1,96 @@
+//! Pauses the app when its mandate runs out, whatever the sidecar or the rest of us is doing.
+
+use std::io;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use rustix::process::Signal;
+use tokio::sync::watch;
+use understudy_core::{Instant, Term};
+
+use crate::processes::signal_all;
+
+/// A timed wait does not count suspend, so the clock is read at least this often.
+const LONGEST_WAIT: Duration = Duration::from_millis(100);
+
+#[derive(Clone)]
+pub(crate) struct Fence(Arc<Shared>);
+
+struct Shared {
+    state: Mutex<State>,
+    changed: Condvar,
+    paused: watch::Sender<bool>,
+}
+
+#[derive(Default)]
+struct State {
+    guards: Option<Term>,
+    mandate: (Term, Instant),
+}
+
+impl Fence {
+    pub(crate) fn start() -> io::Result<Self> {
+        let (state, changed) = Default::default();
+        let fence = Self(Arc::new(Shared { state, changed, paused: watch::Sender::new(false) }));
+        let watchman = fence.clone();
+        std::thread::Builder::new().name("fence".into()).spawn(move || watchman.keep_watch())?;
+        Ok(fence)
+    }
+
+    /// From now on the app runs only under a mandate for `term`, or freely if there is none.
+    pub(crate) fn guard(&self, term: Option<Term>) {
+        self.update(|state| state.guards = term);
+    }
+
+    pub(crate) fn grant(&self, term: Term, until: Instant) {
+        self.update(|state| state.mandate = (term, until));
+    }
+
+    /// Catches a process that was born after the others were paused.
+    pub(crate) fn include_newcomers(&self) {
+        let _state = self.lock();
+        if *self.0.paused.borrow() {
+            signal_all(Signal::STOP);
+        }
+    }
+
+    pub(crate) fn paused(&self) -> watch::Receiver<bool> {
+        self.0.paused.subscribe()
+    }
+
+    pub(crate) async fn wait_until_paused_is(&self, wanted: bool) {
+        _ = self.paused().wait_for(|&paused| paused == wanted).await;
+    }
+
+    fn update(&self, change: impl FnOnce(&mut State)) {
+        let mut state = self.lock();
+        change(&mut state);
+        self.enforce(&state);
+        self.0.changed.notify_one();
+    }
+
+    fn keep_watch(&self) {
+        let mut state = self.lock();
+        loop {
+            let wait = self.enforce(&state);
+            state =
+                self.0.changed.wait_timeout(state, wait).unwrap_or_else(PoisonError::into_inner).0;
+        }
+    }
+
+    /// Returns how long it may be before the next look. It does not log, which could block.
+    fn enforce(&self, state: &State) -> Duration {
+        let (term, until) = state.mandate;
+        let left = until - Instant::now();
+        let pause = state.guards.is_some_and(|guarded| guarded != term || left.is_zero());
+        if pause != *self.0.paused.borrow() {
+            signal_all(if pause { Signal::STOP } else { Signal::CONT });
+            self.0.paused.send_replace(pause);
+        }
+        if pause || state.guards.is_none() { Duration::MAX } else { left.min(LONGEST_WAIT) }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
