@@ -1,0 +1,123 @@
+//! The side that faces clients: it accepts them, and finds each request a member that serves it.
+
+mod dispatch;
+mod hold;
+mod http;
+mod normalize;
+mod rejection;
+mod socket;
+mod target;
+mod tcp;
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use socket::ClientSocket;
+use socket2::{Domain, Socket, Type};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::sleep;
+use tracing::{debug, warn};
+
+use crate::port::PortState;
+use crate::proxy::Shared;
+use crate::{Port, Protocol, StartError};
+
+/// Descriptors that clients can never take from the election, the log and the files.
+const RESERVED_FILES: u64 = 512;
+const BACKLOG: i32 = 4096;
+
+/// One accepted connection.
+struct Client {
+    shared: Arc<Shared>,
+    port: Arc<PortState>,
+    ip: IpAddr,
+}
+
+/// Raises the limit on open files as far as allowed, and says how many of `wanted` clients fit.
+pub(crate) fn affordable_connections(wanted: usize) -> usize {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    // Each client may need a second descriptor, towards the app.
+    let affordable = (files.saturating_sub(RESERVED_FILES) / 2).max(1);
+    wanted.min(usize::try_from(affordable).unwrap_or(usize::MAX))
+}
+
+pub(crate) fn bind(port: &Port) -> Result<TcpListener, StartError> {
+    let listen = |address: SocketAddr| {
+        let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+        if address.is_ipv6() {
+            socket.set_only_v6(false)?;
+        }
+        socket.set_reuse_address(true)?;
+        socket.set_tcp_nodelay(true)?;
+        socket.bind(&address.into())?;
+        socket.listen(BACKLOG)?;
+        TcpListener::from_std(socket.into())
+    };
+    let address = port.listen;
+    let bound = listen(address).or_else(|error: io::Error| {
+        let no_ipv6 = error.kind() != io::ErrorKind::AddrInUse;
+        if no_ipv6 && address.ip() == Ipv6Addr::UNSPECIFIED {
+            return listen((Ipv4Addr::UNSPECIFIED, address.port()).into());
+        }
+        Err(error)
+    });
+    bound.map_err(|source| StartError::Listen { name: port.name.clone(), address, source })
+}
+
+pub(crate) async fn accept(shared: Arc<Shared>, port: Arc<PortState>, listener: TcpListener) {
+    let admit = |(socket, address): (TcpStream, SocketAddr)| {
+        let Some(counted) = shared.clients.admit(shared.limits.connections) else {
+            return shared.metrics.rejected(&port.config.name, "TooManyConnections");
+        };
+        let ip = address.ip().to_canonical();
+        let client = Client { shared: shared.clone(), port: port.clone(), ip };
+        shared.connections.spawn(client.serve(socket).map(|()| drop(counted)));
+    };
+    while let Some(accepted) = shared.stopping.run_until_cancelled(listener.accept()).await {
+        match accepted {
+            Ok(accepted) => admit(accepted),
+            Err(error) => {
+                warn!(%error, port = port.config.name, "cannot accept a connection");
+                sleep(Duration::from_millis(100)).await;
+            }
+        }
+    }
+    // Closing the listener would reset the connections that the kernel has accepted already.
+    if let Ok(listener) = listener.into_std() {
+        for (socket, address) in std::iter::from_fn(|| listener.accept().ok()) {
+            let socket = socket.set_nonblocking(true).and_then(|()| TcpStream::from_std(socket));
+            socket.into_iter().for_each(|socket| admit((socket, address)));
+        }
+    }
+}
+
+impl Client {
+    async fn serve(self, socket: TcpStream) {
+        let (reader, socket) = ClientSocket::split(socket);
+        let (stopped, ip) = (self.shared.stopped.clone(), self.ip);
+        let dead_peer = self.port.policy.load().timeouts.dead_peer;
+        let serving = match self.port.config.protocol {
+            Protocol::Tcp => tcp::serve(self, reader, socket.clone()).boxed(),
+            Protocol::Http | Protocol::Grpc => http::serve(self, reader, socket.clone()).boxed(),
+        };
+        let outcome = tokio::select! {
+            biased;
+            outcome = serving => outcome,
+            () = socket.vanished(dead_peer) => Err("the client has vanished".into()),
+            () = stopped.cancelled() => Err("the sidecar has stopped".into()),
+        };
+        match outcome {
+            Ok(()) => socket.linger().await,
+            Err(error) => {
+                debug!(client = %ip, %error, "resetting a connection");
+                socket.reset();
+            }
+        }
+    }
+}

@@ -1,0 +1,73 @@
+use http::header::{self, Entry};
+use http::{HeaderMap, HeaderName, HeaderValue};
+
+/// Headers that start with this are the proxy's own. Neither a client nor the app can set one.
+const OWN_PREFIX: &str = "understudy-";
+
+/// The protocol that a request asks to switch to, or that a reply has switched to.
+pub(crate) const UPGRADE: HeaderName = HeaderName::from_static("understudy-upgrade");
+
+/// Removes the headers that belong to one connection, and any that pose as the proxy's own.
+pub(crate) fn strip_hop_by_hop(headers: &mut HeaderMap) {
+    if let Entry::Occupied(connection) = headers.entry(header::CONNECTION) {
+        let mut values = connection.remove_entry_mult().1;
+        let (first, rest) = (values.next(), values.collect::<Vec<_>>());
+        let named = first.iter().chain(&rest).flat_map(tokens);
+        // The message has been framed and addressed already, and must stay so.
+        let kept = ["keep-alive", "close", "content-length", "host"];
+        for name in named.filter(|name| !kept.iter().any(|kept| name.eq_ignore_ascii_case(kept))) {
+            headers.remove(name);
+        }
+    }
+    let doomed: Vec<_> = headers.keys().filter(|name| is_hop_by_hop(name)).cloned().collect();
+    for name in doomed {
+        headers.remove(name);
+    }
+}
+
+fn is_hop_by_hop(name: &HeaderName) -> bool {
+    let name = name.as_str();
+    matches!(name, "keep-alive" | "proxy-connection" | "te" | "transfer-encoding" | "upgrade")
+        || name.starts_with(OWN_PREFIX)
+}
+
+/// Whether the comma-separated list in the header `name` has `token`, in any case.
+pub(crate) fn has_token(headers: &HeaderMap, name: HeaderName, token: &str) -> bool {
+    headers.get_all(name).iter().flat_map(tokens).any(|found| found.eq_ignore_ascii_case(token))
+}
+
+fn tokens(value: &HeaderValue) -> impl Iterator<Item = &str> {
+    value.to_str().unwrap_or_default().split(',').map(str::trim)
+}
+
+/// Makes one header of all that are called `name`, and of `last` after them.
+pub(crate) fn join(
+    headers: &mut HeaderMap,
+    name: HeaderName,
+    separator: &[u8],
+    last: Option<&[u8]>,
+) {
+    let values: Vec<_> = headers.get_all(&name).iter().map(AsRef::as_ref).chain(last).collect();
+    if !values.is_empty()
+        && let Ok(joined) = HeaderValue::from_bytes(&values.join(separator))
+    {
+        headers.insert(name, joined);
+    }
+}
+
+/// Turns the proxy's mark of an upgrade back into HTTP/1's, and says whether there was one.
+pub(crate) fn restore_upgrade(headers: &mut HeaderMap) -> bool {
+    let Some(protocol) = headers.remove(UPGRADE) else { return false };
+    headers.insert(header::CONNECTION, HeaderValue::from_static("Upgrade"));
+    headers.insert(header::UPGRADE, protocol);
+    true
+}
+
+pub(crate) fn content_length(headers: &HeaderMap) -> Option<u64> {
+    headers.get(header::CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
+}
+
+pub(crate) fn content_type_starts_with(headers: &HeaderMap, prefix: &str) -> bool {
+    let start = headers.get(header::CONTENT_TYPE).and_then(|it| it.as_bytes().get(..prefix.len()));
+    start.is_some_and(|start| start.eq_ignore_ascii_case(prefix.as_bytes()))
+}
