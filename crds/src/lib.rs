@@ -1,6 +1,6 @@
 //! The custom resources, and the objects by which the operator and the sidecars talk.
 //!
-//! - Users write a [`ReplicationGroup`] and read its [`status`].
+//! - Users write a [`ReplicationGroup`] and read its [`status`], and may add a [`policy`].
 //! - Injection fixes a [`PodSettings`] in each pod.
 //! - The operator compiles everything that can change into the group's [`Roster`].
 //! - The members keep their [`lease`], which the operator mirrors into the status.
@@ -10,6 +10,7 @@ mod group;
 pub mod lease;
 pub mod names;
 mod pod_settings;
+pub mod policy;
 mod roster;
 pub mod status;
 mod validation;

@@ -7,6 +7,8 @@ pub const MEMBER_LABEL: &str = "understudy.dev/member";
 pub const ROLE_LABEL: &str = "understudy.dev/role";
 pub const PRIORITY_ANNOTATION: &str = "understudy.dev/priority";
 pub const DEFAULT_PRIORITY: u32 = 100;
+/// On a pod or its node.
+pub const PERFORMANCE_FACTOR_ANNOTATION: &str = "understudy.dev/performance-factor";
 /// A digest of the settings that the pod was injected with.
 pub const INJECTED_ANNOTATION: &str = "understudy.dev/injected";
 /// The claim that holds the pod's state.

@@ -1,10 +1,11 @@
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use serde::{Deserialize, Serialize};
 
 use crate::ReplicationGroupSpec;
+use crate::policy::LoadBalancingPolicySpec;
 
 /// All that a sidecar needs to know from Kubernetes, in the one ConfigMap that it may read.
 ///
@@ -20,6 +21,8 @@ pub struct Roster {
     pub members: Vec<RosterMember>,
     /// The volumes of in-sync members that are known to exist no more.
     pub departed: BTreeSet<String>,
+    /// The policies in force, by the name of the port.
+    pub policies: BTreeMap<String, LoadBalancingPolicySpec>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -31,6 +34,7 @@ pub struct RosterMember {
     /// The claim that holds its state, if that outlives the pod.
     pub claim: Option<Claim>,
     pub priority: u32,
+    pub performance_factor: Option<f64>,
     /// A rollout is going to replace it.
     pub outdated: bool,
     pub terminating: bool,

@@ -6,6 +6,7 @@ use std::path::Path;
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 use understudy_crds::ReplicationGroup;
+use understudy_crds::policy::LoadBalancingPolicy;
 
 const SCHEMA: &str = "/spec/versions/0/schema/openAPIV3Schema";
 
@@ -16,7 +17,7 @@ fn definitions() -> Vec<Value> {
     schema["properties"]["spec"]["default"] = json!({});
     schema.as_object_mut().unwrap().remove("required");
 
-    let mut definitions = vec![group];
+    let mut definitions = vec![group, json!(LoadBalancingPolicy::crd())];
     for definition in &mut definitions {
         unwrap_descriptions(definition);
         // Deleting a definition deletes every object of its kind.

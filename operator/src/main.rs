@@ -7,6 +7,7 @@ mod group;
 mod inject;
 mod leadership;
 mod metrics;
+mod policy;
 mod readiness;
 mod rotation;
 mod webhook;

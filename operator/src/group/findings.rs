@@ -172,6 +172,9 @@ fn stale_pods(
     for refusal in observed.pods.iter().filter_map(|pod| priority(pod).err()) {
         find("BadPriority", refusal.to_string());
     }
+    for bad in observed.factors.values().filter_map(|factor| factor.as_ref().err()) {
+        find("BadPerformanceFactor", bad.to_string());
+    }
     findings
 }
 

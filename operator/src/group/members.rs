@@ -15,6 +15,7 @@ pub(super) fn roster(group: &ReplicationGroup, observed: &Observed) -> Roster {
         ip: pod.status.as_ref().and_then(|status| status.pod_ip.as_ref()?.parse().ok()),
         claim: observed.claims.get(uid(pod)).cloned(),
         priority: priority(pod).unwrap_or(DEFAULT_PRIORITY),
+        performance_factor: observed.factors.get(uid(pod)).and_then(|it| it.as_ref().ok().copied()),
         outdated: is_outdated(pod, observed),
         terminating: pod.metadata.deletion_timestamp.is_some(),
     };
@@ -27,6 +28,7 @@ pub(super) fn roster(group: &ReplicationGroup, observed: &Observed) -> Roster {
         expected: asked_for.sum::<usize>() + loose.count(),
         members: observed.pods.iter().map(|pod| member(pod)).collect(),
         departed: observed.departed.clone(),
+        policies: observed.policies.clone(),
     }
 }
 

@@ -25,6 +25,7 @@ use understudy_crds::{Claim, ReplicationGroup};
 
 pub(crate) use self::watch::control;
 use crate::Operator;
+use crate::policy::{Factors, Policies};
 
 const RETRIES: Backoff = Backoff::doubling(Duration::from_millis(100), Duration::from_secs(30));
 /// Claims and workloads are not watched, so a group that may be waiting for one is looked at often.
@@ -50,6 +51,8 @@ struct Reconciler {
     operator: Arc<Operator>,
     pods: Store<Pod>,
     leases: Store<Lease>,
+    policies: Arc<Policies>,
+    factors: Factors,
     /// By namespace and name.
     memos: Mutex<HashMap<(String, String), Memo>>,
 }

@@ -14,8 +14,10 @@ use kube::{Api, Resource, ResourceExt};
 use understudy_crds::Claim;
 use understudy_crds::lease::{LeaseRecord, Report, Seat};
 use understudy_crds::names::{CLAIM_ANNOTATION, GROUP_LABEL, MEMBER_LABEL};
+use understudy_crds::policy::LoadBalancingPolicySpec;
 
 use super::{Error, Pass};
+use crate::policy::BadFactor;
 
 #[derive(Default)]
 pub(super) struct Observed {
@@ -35,6 +37,10 @@ pub(super) struct Observed {
     pub(super) awaits_volume: bool,
     pub(super) users_services: Vec<Service>,
     pub(super) users_budgets: Vec<PodDisruptionBudget>,
+    /// By the name of the port.
+    pub(super) policies: BTreeMap<String, LoadBalancingPolicySpec>,
+    /// By pod UID.
+    pub(super) factors: BTreeMap<String, Result<f64, BadFactor>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -107,7 +113,10 @@ impl Pass<'_> {
                 awaits_volume |= !pods.is_empty();
             }
         }
+        let factor = |pod: &Arc<Pod>| Some((uid(pod).into(), self.reconciler.factors.of(pod)?));
         Ok(Observed {
+            policies: self.reconciler.policies.in_force(self.group),
+            factors: pods.iter().filter_map(factor).collect(),
             pods,
             uninjected: uninjected.iter().map(|pod| pod.name_any()).collect(),
             record,

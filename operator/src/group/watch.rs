@@ -21,6 +21,7 @@ use understudy_crds::watching::persistently;
 use super::apply::is_ours;
 use super::{GuardedGroup, Reconciler, objects, reconcile, retry};
 use crate::Operator;
+use crate::policy::{Factors, GuardedPolicy, Policies};
 
 /// Gathers the burst of changes that one event in a group causes.
 const DEBOUNCE: Duration = Duration::from_millis(5);
@@ -36,18 +37,35 @@ pub(crate) async fn control(operator: Arc<Operator>, scope: Option<String>) {
     let (leases, lease_changes) = cache::<Lease>(client, &scope, GROUP_LABEL, |lease| {
         lease.metadata.managed_fields = None;
     });
-    let memos = Default::default();
-    let reconciler = Arc::new(Reconciler { operator: operator.clone(), pods, leases, memos });
+    let (store, policy_changes) = cache::<GuardedPolicy>(client, &scope, "", |policy| {
+        policy.meta_mut().managed_fields = None;
+    });
+    let policies = Arc::new(Policies { store, changed: Default::default() });
+    let (factors, factor_changes) = Factors::watch(client);
+    let reconciler = Arc::new(Reconciler {
+        operator: operator.clone(),
+        pods,
+        leases,
+        policies: policies.clone(),
+        factors,
+        memos: Default::default(),
+    });
 
     let mut wakers = vec![
         pod_changes.filter_map(async |pod| group_of(pod.meta())).boxed(),
         lease_changes.filter_map(async |lease| group_of(lease.meta())).boxed(),
     ];
+    // An edited policy may have left one group for another, so its whole namespace is woken.
+    let (judge, known) = (policies.clone(), groups.clone());
+    let touched = policy_changes.inspect(move |_| judge.changed.notify_one());
+    let touched = stream::select(touched.map(|it| it.namespace()), factor_changes.map(|()| None));
+    wakers.push(touched.flat_map(move |within| stream::iter(groups_in(&known, &within))).boxed());
     for kind in objects::kinds() {
         wakers.push(watch_objects(&reconciler, &groups, &scope, kind));
     }
     let (forgetful, known) = (reconciler.clone(), groups.clone());
     let group_changes = group_changes.inspect(move |group| {
+        forgetful.policies.changed.notify_one();
         if known.get(&ObjectRef::from_obj(group)).is_none() {
             forgetful.memos().remove(&(group.namespace().unwrap_or_default(), group.name_any()));
         }
@@ -55,14 +73,26 @@ pub(crate) async fn control(operator: Arc<Operator>, scope: Option<String>) {
 
     let reconcile_when_cached = |group, reconciler: Arc<Reconciler>| async move {
         _ = tokio::join!(reconciler.pods.wait_until_ready(), reconciler.leases.wait_until_ready());
+        _ = reconciler.policies.store.wait_until_ready().await;
         reconcile(group, reconciler).await
     };
-    Controller::for_stream(group_changes.map(Ok), groups)
+    let controller = Controller::for_stream(group_changes.map(Ok), groups.clone())
         .reconcile_on(stream::select_all(wakers))
         .with_config(controller::Config::default().debounce(DEBOUNCE).concurrency(CONCURRENCY))
         .run(reconcile_when_cached, retry, reconciler)
-        .for_each(async |_| {})
-        .await;
+        .for_each(async |_| {});
+    tokio::join!(controller, policies.publish(client, &groups));
+}
+
+/// The groups of one namespace, or of all.
+fn groups_in(
+    groups: &Store<GuardedGroup>,
+    namespace: &Option<String>,
+) -> Vec<ObjectRef<GuardedGroup>> {
+    (groups.state().iter())
+        .filter(|group| namespace.is_none() || group.meta().namespace == *namespace)
+        .map(|group| ObjectRef::from_obj(&**group))
+        .collect()
 }
 
 /// A cache of the objects with `label`, and the stream of changes that keeps it filled.
@@ -120,10 +150,7 @@ fn watch_objects(
         match group_of(&metadata).filter(|_| is_ours(&metadata)) {
             Some(group) if reconciler.notice(&group, &kind.kind, &metadata, deleted) => vec![group],
             Some(_) => Vec::new(),
-            None => (groups.state().iter())
-                .filter(|group| group.meta().namespace == metadata.namespace)
-                .map(|group| ObjectRef::from_obj(&**group))
-                .collect(),
+            None => groups_in(&groups, &metadata.namespace),
         }
     };
     persistently(api, config).map(woken).flat_map(stream::iter).boxed()
