@@ -54,6 +54,14 @@ impl History {
     }
 }
 
+impl<'a> FromIterator<&'a Entry> for History {
+    fn from_iter<Entries: IntoIterator<Item = &'a Entry>>(entries: Entries) -> Self {
+        let mut history = Self::default();
+        entries.into_iter().for_each(|entry| history.extend(entry));
+        history
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use understudy_core::Term;

@@ -87,6 +87,10 @@ impl Feeder {
             return Ok(());
         }
         let mut entries = read?;
+        if entries.last().is_some_and(|last| last.index < to) {
+            // A long catch-up shares its thread with the app's traffic.
+            tokio::task::yield_now().await;
+        }
         let last = entries.last().map_or(after, |entry| entry.index);
         entries.retain(|entry| entry.lane == Some(self.lane));
         if !entries.is_empty() {

@@ -125,7 +125,7 @@ impl Link {
             return self.send_snapshot(sink, true).await;
         }
         let last = self.shared.state().replica.last();
-        let (mut sent, mut told) = (agreed, 0);
+        let (mut sent, mut told) = (agreed, (0, false));
         let mut resume = Some(Down::Resume { after: agreed, last });
         loop {
             let entries = match self.shared.read(sent + 1, Index::MAX).await {
@@ -146,8 +146,8 @@ impl Link {
             if let Some(resume) = resume.take() {
                 sink.feed(resume).await?;
             }
-            if !entries.is_empty() || commit > told {
-                (sent, told) = (sent + entries.len() as Index, commit);
+            if !entries.is_empty() || (commit, short) != told {
+                (sent, told) = (sent + entries.len() as Index, (commit, short));
                 sink.feed(Down::Entries { entries, commit, short }).await?;
             }
             while let Ok(answer) = answers.try_recv() {
@@ -163,9 +163,11 @@ impl Link {
     }
 
     /// Resolves when there is something to send.
-    async fn news(&self, sent: Index, told: Index) {
+    async fn news(&self, sent: Index, (told, short): (Index, bool)) {
         let urgent = |State { replica, .. }: &State| {
-            replica.last() > sent || (replica.commit() > told && self.awaits.load(Relaxed) > told)
+            replica.last() > sent
+                || replica.short != short
+                || (replica.commit() > told && self.awaits.load(Relaxed) > told)
         };
         let overdue = async {
             self.shared.until(|state| state.replica.commit() > told).await;

@@ -250,6 +250,7 @@ impl Replica {
     /// Drops what lies past `after`, and follows a primary whose log now ends at `last`.
     pub fn follow(&mut self, term: Term, after: Index, last: Index) {
         self.ledger.truncate(after);
+        self.short = false;
         (self.leadership, self.following) = (None, Some((term, self.next_link(), last)));
     }
 

@@ -45,8 +45,11 @@ impl Applying<'_> {
                 }
                 return Ok(Reply::Queued(self.store.place(session, &lock)?));
             }
-            Command::Unlock(session, lock) => {
+            Command::Unlock(session, lock, token) => {
                 let place = store.place(session, &lock)?;
+                if token.is_some_and(|token| token != place.token) {
+                    return Err(Error::NotQueued.into());
+                }
                 self.leave(&place)?;
             }
             Command::StopWaiting(session, lock) => match store.place(session, &lock)? {
@@ -141,7 +144,7 @@ impl Applying<'_> {
 
 /// The session that would own the key that `op` creates.
 fn owner(op: &Op) -> Option<SessionId> {
-    let (Op::Create(Create { lifetime, .. }) | Op::Put(Create { lifetime, .. })) = op else {
+    let (Op::Create(Create { lifetime, .. }) | Op::Put(Create { lifetime, .. }, _)) = op else {
         return None;
     };
     if let Lifetime::Ephemeral(owner) = lifetime { Some(*owner) } else { None }

@@ -42,7 +42,8 @@ pub enum Command {
     Unwatch(SessionId, Path),
     /// Joins the lock's queue, unless the session is in it.
     Lock(SessionId, Path),
-    Unlock(SessionId, Path),
+    /// With a token, a late copy of this cannot release the lock that the session took since.
+    Unlock(SessionId, Path, Option<Revision>),
     /// Leaves the lock's queue, unless the session has come to hold the lock.
     StopWaiting(SessionId, Path),
     /// Deletes those of these containers and keys with a TTL that have lapsed.
@@ -66,8 +67,9 @@ pub enum Op {
         value: Option<Bytes>,
         expect: Expect,
     },
-    /// Sets the value if the key exists with that lifetime, and otherwise creates it.
-    Put(Create),
+    /// Sets the value, or creates the key if nothing is expected of it. It fails if the key exists
+    /// without the lifetime that was asked for.
+    Put(Create, Expect),
     Delete {
         path: String,
         expect: Expect,
@@ -95,11 +97,20 @@ pub struct Create {
     pub parents: Option<Lifetime>,
 }
 
+impl Create {
+    /// A lasting key that anyone may use, whose parent must exist.
+    pub fn new(path: impl Into<String>, value: impl Into<Bytes>) -> Self {
+        Self { path: path.into(), value: Some(value.into()), ..Self::default() }
+    }
+}
+
 /// The state that a key must be in.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Expect {
     #[default]
     Any,
+    /// Differs from `Any` only for [`Op::Put`].
+    Present,
     Version(i32),
     /// Unlike a version, this tells a key from an earlier one of the same name.
     Modified(Revision),
@@ -117,6 +128,12 @@ pub enum Reply {
     /// One for each operation.
     Written(Vec<Written>),
     Queued(Place),
+}
+
+impl Reply {
+    pub fn into_written(self) -> Vec<Written> {
+        if let Self::Written(written) = self { written } else { Vec::new() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -11,6 +11,8 @@ pub struct Expiry {
     /// The timeout and deadline of each session that has not been condemned.
     clocks: HashMap<SessionId, (Duration, Instant)>,
     deadlines: BTreeSet<(Instant, SessionId)>,
+    /// Their end is on its way through the log, so not even a resume may start their clocks.
+    condemned: BTreeSet<SessionId>,
     /// The last poll, if the primary could hear then.
     heard_at: Option<Instant>,
 }
@@ -22,12 +24,16 @@ impl Expiry {
     pub const LAPSE: Duration = Duration::from_millis(500);
 
     pub fn start(&mut self, session: SessionId, timeout: Duration, now: Instant) {
+        if self.condemned.contains(&session) {
+            return;
+        }
         self.stop(session);
         self.clocks.insert(session, (timeout, now + timeout));
         self.deadlines.insert((now + timeout, session));
     }
 
     pub fn stop(&mut self, session: SessionId) {
+        self.condemned.remove(&session);
         if let Some((_, deadline)) = self.clocks.remove(&session) {
             self.deadlines.remove(&(deadline, session));
         }
@@ -64,6 +70,7 @@ impl Expiry {
         let due = self.deadlines.iter().take_while(|(deadline, _)| *deadline <= now);
         let due: Vec<_> = due.map(|(_, session)| *session).collect();
         due.iter().for_each(|session| self.stop(*session));
+        self.condemned.extend(&due);
         due
     }
 
@@ -91,6 +98,7 @@ mod tests {
         let end = (0..).find(|&now| {
             step(&mut expiry, now).is_some_and(|hearing| expiry.poll(at(now), hearing) == [ID])
         });
+        expiry.start(ID, Duration::MAX, at(0));
         assert!(!expiry.touch(ID, Instant::NEVER), "a condemned session cannot be saved");
         end.unwrap()
     }

@@ -2,8 +2,6 @@
 //!
 //! They are named as kazoo names its own, so that its `Lock` on the same path contends with ours.
 
-use bytes::Bytes;
-
 use crate::path::parent;
 use crate::tree::Tree;
 use crate::{BadPath, Create, Lifetime, Path, Revision, SessionId};
@@ -27,12 +25,10 @@ pub struct Place {
 
 pub(crate) fn ticket(session: SessionId, lock: &Path) -> Create {
     Create {
-        path: format!("{lock}/{session}{MARKER}"),
-        value: Some(Bytes::new()),
         lifetime: Lifetime::Ephemeral(session),
         sequential: true,
         parents: Some(Lifetime::Container),
-        ..Create::default()
+        ..Create::new(format!("{lock}/{session}{MARKER}"), "")
     }
 }
 

@@ -6,8 +6,8 @@ use bytes::Bytes;
 use crate::path::{lineage, parent};
 use crate::tree::{Contents, Tree};
 use crate::{
-    Acl, BadPath, Change, Create, Error, Event, EventKind, Expect, Identity, Node, Op, Path,
-    Permission, Revision, Stat, Written, limits,
+    Acl, BadPath, Change, Create, Error, Event, EventKind, Expect, Identity, Lifetime, Node, Op,
+    Path, Permission, Revision, Stat, Written, limits,
 };
 
 enum Undo {
@@ -44,10 +44,13 @@ impl<'a> Transaction<'a> {
         match op {
             Op::Create(create) => self.create(create),
             Op::Set { path, value, expect } => self.set(&path, value, expect),
-            Op::Put(create) => match self.tree.get(&create.path) {
-                Ok(node) if node.stat.lifetime == create.lifetime && !create.sequential => {
-                    self.set(&create.path, create.value, Expect::Any)
+            Op::Put(create, expect) => match self.tree.get(&create.path) {
+                Ok(node)
+                    if [Lifetime::Persistent, node.stat.lifetime].contains(&create.lifetime) =>
+                {
+                    self.set(&create.path, create.value, expect)
                 }
+                Err(missing) if expect != Expect::Any => Err(missing),
                 _ => self.create(create),
             },
             Op::Delete { path, expect } => self.delete(&path, expect),
@@ -80,8 +83,7 @@ impl<'a> Transaction<'a> {
             Path::check(parent)?;
             let missing = lineage(parent).take_while(|path| self.tree.get(path).is_err());
             for path in missing.collect::<Vec<_>>().into_iter().rev() {
-                let (path, value) = (path.into(), Some(Bytes::new()));
-                self.create(Create { path, value, lifetime, ..Create::default() })?;
+                self.create(Create { lifetime, ..Create::new(path, "") })?;
             }
         }
         let parent = self.tree.get(parent)?;

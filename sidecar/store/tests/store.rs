@@ -33,7 +33,7 @@ fn store() -> Store {
 
 fn put(path: &str, lifetime: Lifetime) -> Command {
     let create = Create { path: path.into(), lifetime, ..Create::default() };
-    Command::Write(Caller::default(), vec![Op::Put(create)])
+    Command::Write(Caller::default(), vec![Op::Put(create, Expect::Any)])
 }
 
 fn path(text: &str) -> Path {
@@ -153,7 +153,7 @@ fn any_command() -> impl Strategy<Value = Command> {
         },
     );
     let op = prop_oneof![
-        create.prop_map(Op::Put),
+        create.prop_map(|create| Op::Put(create, Expect::Any)),
         text().prop_map(|path| Op::Delete { path, expect: Expect::Any }),
     ];
     let kind = prop::sample::select(WatchKind::ALL.to_vec());
