@@ -90,7 +90,12 @@ impl Reading<'_> {
     }
 
     fn key(&self, KeyRead { code, path, watch }: KeyRead, out: &mut Vec<u8>) -> Result<(), Fault> {
-        let node = self.store.read(path, self.identities);
+        // As in ZooKeeper 3.8.0, anyone may ask whether a key exists.
+        let node = if code == code::EXISTS {
+            self.store.key(path)
+        } else {
+            self.store.read(path, self.identities)
+        };
         let lists = matches!(code, code::GET_CHILDREN | code::GET_CHILDREN2);
         let awaits_creation = code == code::EXISTS && matches!(node, Err(Error::NoKey));
         if watch && (node.is_ok() || awaits_creation) {
