@@ -122,7 +122,7 @@ impl Pass<'_> {
             Ok(())
         };
         let members = pods.iter().filter(|pod| is_injected(pod));
-        let mirrors: Vec<_> = members.map(|pod| mirror(pod)).collect();
+        let mirrors: Vec<_> = members.map(mirror).collect();
         futures::future::join_all(mirrors).await.into_iter().collect()
     }
 

@@ -77,11 +77,7 @@ impl Context {
     }
 
     pub(crate) fn observe(&mut self, now: Instant, lease: Lease) {
-        let known = self.lease.as_ref().is_some_and(|known| {
-            known.revision.incarnation == lease.revision.incarnation
-                && known.revision.counter >= lease.revision.counter
-        });
-        if !known {
+        if !self.lease.as_ref().is_some_and(|known| known.revision.includes(lease.revision)) {
             self.learn_term(lease.record.term);
             self.lease = Some(lease);
             self.lease_seen = now;

@@ -201,6 +201,10 @@ impl Election {
         }
     }
 
+    pub fn profile(&self) -> Profile {
+        self.cx.profile
+    }
+
     pub fn has_seen_primary(&self) -> bool {
         self.cx.has_seen_primary
     }

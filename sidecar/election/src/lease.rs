@@ -13,6 +13,13 @@ pub struct Revision {
     pub counter: u64,
 }
 
+impl Revision {
+    /// Whether `other` is this state of the Lease or an earlier one.
+    pub fn includes(self, other: Self) -> bool {
+        self.incarnation == other.incarnation && self.counter >= other.counter
+    }
+}
+
 /// Why the holder took office.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Cause {

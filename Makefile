@@ -1,0 +1,82 @@
+SHELL := bash
+.SHELLFLAGS := -euo pipefail -c
+.NOTPARALLEL:
+MAKEFLAGS += --no-print-directory
+
+MACHINE ?= $(shell uname -m)
+ARCH := $(subst aarch64,arm64,$(subst x86_64,amd64,$(MACHINE)))
+TARGET := $(MACHINE)-unknown-linux-gnu
+IMAGE := local.test/understudy:dev
+CLUSTER := e2e/cluster
+# One selection of packages for every command, so that cargo builds each dependency once.
+WORKSPACE := --locked --workspace
+BUILDAH := buildah --root $(CURDIR)/target/buildah --runroot $(CURDIR)/target/buildah/run --storage-driver vfs
+# Runs a command beside a new cluster that has the chart installed, and removes the cluster after.
+ON_CLUSTER = trap '$(CLUSTER) down' EXIT; $(MAKE) cluster; $(CLUSTER) run
+
+.PHONY: help
+help:
+	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 12
+
+.PHONY: test
+test: tools lint unit e2e ## Run every check and test
+
+.PHONY: demo
+demo: tools image harness ## Cut the power to a primary's node on a local cluster
+	@$(ON_CLUSTER) target/debug/demo
+
+.PHONY: tools
+tools: ## Fetch the programs that the tests need
+	@e2e/install-tools
+
+.PHONY: lint
+lint: ## Check the formatting, and run the linters
+	cargo fmt --check
+	cargo clippy $(WORKSPACE) --all-targets -- --deny warnings
+	e2e/lint
+
+.PHONY: unit
+unit: ## Run the tests that need no cluster
+	cargo test $(WORKSPACE)
+
+.PHONY: e2e
+e2e: image harness ## Run the tests on a new local cluster; ONLY=name picks some
+	@$(ON_CLUSTER) $(MAKE) e2e-again
+
+.PHONY: e2e-again
+e2e-again:
+	cargo test --offline $(WORKSPACE) --test cluster -- --test-threads 4 $(ONLY)
+
+.PHONY: generate
+generate: ## Rewrite the CRD manifests and the reference page from the types
+	GENERATE=1 cargo test $(WORKSPACE) --test manifests
+
+# Static, because the supervisor runs inside other people's images.
+.PHONY: programs
+programs:
+	RUSTFLAGS='-C target-feature=+crt-static' cargo build --release --target $(TARGET) --locked \
+		-p understudy-operator -p understudy-sidecar -p understudy-supervisor -p understudy-specimen
+	mkdir -p target/programs/$(ARCH)
+	find target/$(TARGET)/release -maxdepth 1 -type f -executable -exec cp -t target/programs/$(ARCH) {} +
+
+.PHONY: image
+image: programs ## Write target/image.tar, which holds local.test/understudy:dev
+	rm -rf target/image.tar target/buildah
+	$(BUILDAH) build --quiet --isolation chroot --arch $(ARCH) --build-arg TARGETARCH=$(ARCH) --tag $(IMAGE) .
+	$(BUILDAH) push --quiet $(IMAGE) docker-archive:target/image.tar:$(IMAGE)
+
+.PHONY: harness
+harness:
+	cargo build $(WORKSPACE) --bins --test cluster
+
+.PHONY: cluster
+cluster: ## Start a local cluster with the chart installed; `e2e/cluster down` removes it
+	$(CLUSTER) up
+	$(MAKE) deploy
+
+.PHONY: deploy
+deploy:
+	e2e/load-images target/programs/$(ARCH)
+	$(CLUSTER) run helm upgrade --install understudy charts/understudy --wait \
+		--namespace understudy-system --create-namespace \
+		--set image.repository=local.test/understudy --set image.tag=dev

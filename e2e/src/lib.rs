@@ -1,0 +1,46 @@
+//! Drives the cluster that `e2e/cluster` starts. Programs must run under `e2e/cluster run`.
+//!
+//! A failure here is a panic with a message, since every caller is a test, a benchmark or the demo.
+
+pub mod cluster;
+pub mod http;
+mod load;
+mod member;
+mod site;
+mod specimen;
+
+use std::time::Duration;
+
+pub use load::{Load, Outcome};
+pub use member::{Member, Process};
+pub use site::Site;
+pub use specimen::{Entry, Specimen};
+
+pub const fn secs(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
+}
+
+pub const fn millis(milliseconds: u64) -> Duration {
+    Duration::from_millis(milliseconds)
+}
+
+/// Polls until `look` finds something. The limit is far above any real figure, so that a busy
+/// machine fails no test: speed is for the benchmarks.
+pub async fn until<T>(what: &str, look: impl AsyncFnMut() -> Option<T>) -> T {
+    within(secs(90), what, look).await
+}
+
+pub async fn within<T>(limit: Duration, what: &str, mut look: impl AsyncFnMut() -> Option<T>) -> T {
+    let start = std::time::Instant::now();
+    loop {
+        if let Some(found) = look().await {
+            return found;
+        }
+        assert!(start.elapsed() < limit, "waited {limit:?} in vain for {what}");
+        tokio::time::sleep((start.elapsed() / 20).clamp(millis(20), millis(250))).await;
+    }
+}
+
+pub fn yaml(text: &str) -> serde_json::Value {
+    serde_saphyr::from_str(text).unwrap_or_else(|error| panic!("{error} in {text}"))
+}
