@@ -22,7 +22,7 @@ use understudy_core::{Barrier, Instant, Mandate, Term, View};
 use crate::balance::{Load, Report, Tally, work_of};
 use crate::message::{Duty, Failure, Reply, Request, Stream, headers};
 use crate::port::PortState;
-use crate::transport::Reads;
+use crate::sockets::Sockets;
 use crate::{Port, Protocol};
 
 pub(crate) struct App {
@@ -32,6 +32,7 @@ pub(crate) struct App {
     view: watch::Receiver<View>,
     mandate: Mandate,
     barrier: Option<Arc<dyn Barrier>>,
+    sockets: Arc<Sockets>,
     openings: Mutex<Openings>,
 }
 
@@ -57,6 +58,7 @@ impl App {
         view: watch::Receiver<View>,
         mandate: Mandate,
         barrier: Option<Arc<dyn Barrier>>,
+        sockets: Arc<Sockets>,
     ) -> Self {
         let pod_ip = view.borrow().me.ip;
         Self {
@@ -66,6 +68,7 @@ impl App {
             view,
             mandate,
             barrier,
+            sockets,
             openings: Mutex::default(),
         }
     }
@@ -139,8 +142,9 @@ impl App {
         let pool = &opening.pools[port.index];
         let is_tcp = port.config.protocol == Protocol::Tcp;
         let (mut head, body, mut fence) = if is_tcp {
-            let (socket, reads) = (pool.connect().await?, Reads::default());
-            let body = tunnel::open(socket, Bytes::new(), &reads, request.into_body(), &opening);
+            let socket = Box::pin(pool.connect()).await?;
+            let reads = socket.reads.clone();
+            let body = tunnel::open(socket, Bytes::new(), request.into_body(), &opening);
             (Reply::default().into_parts().0, body, Fence::outbound(&opening, reads, patience))
         } else {
             let upgrading = headers::restore_upgrade(request.headers_mut());
@@ -186,6 +190,6 @@ impl App {
     }
 
     fn opening(&self, office: Option<Office>) -> Arc<Opening> {
-        Arc::new(Opening::new(office, &self.ports, self.pod_ip))
+        Arc::new(Opening::new(office, &self.ports, self.pod_ip, &self.sockets))
     }
 }

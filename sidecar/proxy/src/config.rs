@@ -43,7 +43,7 @@ pub enum Protocol {
 /// Bounds on what clients can make one member keep.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
-    /// Open client connections, over all ports. Lowered to fit the limit on open files.
+    /// Connections from clients, over all ports, and as many to the app, if open files allow.
     pub connections: usize,
     /// Requests and new TCP connections that wait for a primary.
     pub held: usize,

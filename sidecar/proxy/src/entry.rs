@@ -3,6 +3,7 @@
 mod dispatch;
 mod hold;
 mod http;
+mod idle;
 mod normalize;
 mod rejection;
 mod socket;
@@ -15,7 +16,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use socket::ClientSocket;
 use socket2::{Domain, Socket, Type};
 use tokio::net::{TcpListener, TcpStream};
@@ -24,10 +24,9 @@ use tracing::{debug, warn};
 
 use crate::port::PortState;
 use crate::proxy::Shared;
+use crate::seldom::seldom;
 use crate::{Port, Protocol, StartError};
 
-/// Descriptors that clients can never take from the election, the log and the files.
-const RESERVED_FILES: u64 = 512;
 const BACKLOG: i32 = 4096;
 
 /// One accepted connection.
@@ -35,16 +34,6 @@ struct Client {
     shared: Arc<Shared>,
     port: Arc<PortState>,
     ip: IpAddr,
-}
-
-/// Raises the limit on open files as far as allowed, and says how many of `wanted` clients fit.
-pub(crate) fn affordable_connections(wanted: usize) -> usize {
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-    let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-    // Each client may need a second descriptor, towards the app.
-    let affordable = (files.saturating_sub(RESERVED_FILES) / 2).max(1);
-    wanted.min(usize::try_from(affordable).unwrap_or(usize::MAX))
 }
 
 pub(crate) fn bind(port: &Port) -> Result<TcpListener, StartError> {
@@ -72,7 +61,7 @@ pub(crate) fn bind(port: &Port) -> Result<TcpListener, StartError> {
 
 pub(crate) async fn accept(shared: Arc<Shared>, port: Arc<PortState>, listener: TcpListener) {
     let admit = |(socket, address): (TcpStream, SocketAddr)| {
-        let Some(counted) = shared.clients.admit(shared.limits.connections) else {
+        let Some(counted) = shared.sockets.for_client() else {
             return shared.metrics.rejected(&port.config.name, "TooManyConnections");
         };
         let ip = address.ip().to_canonical();
@@ -106,11 +95,16 @@ impl Client {
             Protocol::Tcp => tcp::serve(self, reader, socket.clone()).boxed(),
             Protocol::Http | Protocol::Grpc => http::serve(self, reader, socket.clone()).boxed(),
         };
+        let cut_off = async {
+            tokio::select! {
+                () = socket.vanished(dead_peer) => "the client has vanished",
+                () = stopped.cancelled() => "the sidecar has stopped",
+            }
+        };
         let outcome = tokio::select! {
             biased;
             outcome = serving => outcome,
-            () = socket.vanished(dead_peer) => Err("the client has vanished".into()),
-            () = stopped.cancelled() => Err("the sidecar has stopped".into()),
+            reason = seldom(cut_off) => Err(reason.into()),
         };
         match outcome {
             Ok(()) => socket.linger().await,

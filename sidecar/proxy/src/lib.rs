@@ -25,6 +25,8 @@ mod metrics;
 mod policy;
 mod port;
 mod proxy;
+mod seldom;
+mod sockets;
 mod transport;
 
 pub use balance::{AppLoad, LoadStatus};

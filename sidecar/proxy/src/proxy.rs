@@ -14,6 +14,7 @@ use crate::balance::{AppLoad, LoadStatus, REPORT_INTERVAL, Tally};
 use crate::link::{self, Links};
 use crate::metrics::Metrics;
 use crate::port::PortState;
+use crate::sockets::Sockets;
 use crate::{Config, Limits, Policy, StartError, Timeouts, api, entry};
 
 /// A member's proxy, and the controls with which the sidecar conducts a term. Clones are the same.
@@ -28,7 +29,7 @@ pub(crate) struct Shared {
     pub links: Links,
     pub limits: Limits,
     pub held: Tally,
-    pub clients: Tally,
+    pub sockets: Arc<Sockets>,
     pub metrics: Metrics,
     /// Every listener and accepted connection, for the final wait.
     pub connections: TaskTracker,
@@ -43,13 +44,13 @@ impl Proxy {
     ///
     /// The app gets nothing before [`Self::open`] or [`Self::set_worker_ready`].
     pub fn start(config: Config) -> Result<Self, StartError> {
-        let Config { ports, network, view, mandate, barrier, mut limits } = config;
-        limits.connections = entry::affordable_connections(limits.connections);
+        let Config { ports, network, view, mandate, barrier, limits } = config;
         let listeners = ports.iter().map(entry::bind).collect::<Result<Vec<_>, _>>()?;
         let members = network.listen(Service::TRAFFIC).map_err(StartError::Members)?;
 
         let metrics = Metrics::default();
-        let app = App::new(ports.clone(), view.clone(), mandate, barrier);
+        let sockets = Arc::new(Sockets::new(limits.connections));
+        let app = App::new(ports.clone(), view.clone(), mandate, barrier, sockets.clone());
         let ports = ports.into_iter().enumerate();
         let ports = ports.map(|(index, port)| PortState::new(index, port, &metrics).map(Arc::new));
         let shared = Arc::new(Shared {
@@ -59,7 +60,7 @@ impl Proxy {
             links: Links::new(network),
             limits,
             held: Tally::default(),
-            clients: Tally::default(),
+            sockets,
             metrics,
             connections: TaskTracker::new(),
             leaving: CancellationToken::new(),
@@ -153,7 +154,8 @@ impl Proxy {
     /// Adds the proxy's metrics, whose names start with `proxy_` after the registry's own prefix.
     pub fn register_metrics(&self, registry: &mut Registry) {
         let proxy = self.clone();
-        let gauges = move || (proxy.0.clients.get(), proxy.0.held.get(), proxy.load().load_factor);
+        let gauges =
+            move || (proxy.0.sockets.clients.get(), proxy.0.held.get(), proxy.load().load_factor);
         self.0.metrics.register(registry.sub_registry_with_prefix("proxy"), gauges);
     }
 }

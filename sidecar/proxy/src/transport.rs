@@ -7,11 +7,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 
+use futures::FutureExt;
+use futures::future::select;
 use hyper::client::conn::TrySendError;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_util::sync::CancellationToken;
 
+use crate::balance::Share;
 use crate::message::{Failure, Request};
+use crate::seldom::seldom;
 
 /// The largest head of a request or a reply, and the largest set of HTTP/2 trailers.
 pub(crate) const MAX_HEAD_BYTES: u32 = 64 * 1024;
@@ -28,13 +32,14 @@ pub(crate) struct Scope(pub CancellationToken);
 
 impl Scope {
     pub(crate) fn spawn(&self, task: impl Future<Output: Send> + Send + 'static) {
-        tokio::spawn(self.0.clone().run_until_cancelled_owned(task));
+        let cancelled = seldom(self.0.clone().cancelled_owned());
+        tokio::spawn(select(cancelled, Box::pin(task)).map(drop));
     }
 }
 
 impl<F: Future<Output: Send> + Send + 'static> hyper::rt::Executor<F> for Scope {
     fn execute(&self, task: F) {
-        self.spawn(task);
+        tokio::spawn(self.0.clone().run_until_cancelled_owned(task));
     }
 }
 
@@ -65,12 +70,14 @@ impl Reads {
 pub(crate) struct Upstream<Io> {
     pub io: Io,
     pub reads: Reads,
+    /// Its place among the [`Sockets`](crate::sockets::Sockets), if it needs one.
+    pub counted: Option<Share>,
     exhausted: bool,
 }
 
 impl<Io> Upstream<Io> {
-    pub(crate) fn new(io: Io, reads: &Reads) -> Self {
-        Self { io, reads: reads.clone(), exhausted: false }
+    pub(crate) fn new(io: Io, reads: Reads, counted: Option<Share>) -> Self {
+        Self { io, reads, counted, exhausted: false }
     }
 
     /// A server may refuse an upload and close at once. Its reply is still there to be read, so
@@ -113,7 +120,11 @@ impl<Io: AsyncWrite + Unpin> AsyncWrite for Upstream<Io> {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let written = ready!(Pin::new(&mut self.io).poll_write_vectored(cx, slices));
+        let written = ready!(match slices {
+            // tokio has a cheaper system call for a single slice.
+            [only] => Pin::new(&mut self.io).poll_write(cx, only),
+            _ => Pin::new(&mut self.io).poll_write_vectored(cx, slices),
+        });
         self.forgive(written, slices.iter().map(|slice| slice.len()).sum())
     }
 

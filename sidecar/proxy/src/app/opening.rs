@@ -1,5 +1,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::time::Duration;
 
 use tokio::time::timeout;
@@ -11,6 +13,7 @@ use understudy_core::{Barrier, Commit, Mandate, Term};
 use super::pool::Pool;
 use crate::Port;
 use crate::balance::Share;
+use crate::sockets::Sockets;
 use crate::transport::Scope;
 
 /// How long a drain waits for streams to end in good order. A client that does not read its stream
@@ -33,6 +36,8 @@ pub(super) struct Opening {
     pub retiring: CancellationToken,
     /// Owns every connection to the app.
     pub scope: Scope,
+    /// Whether `scope` is cancelled, without its lock.
+    closed: AtomicBool,
     requests: TaskTracker,
     streams: TaskTracker,
 }
@@ -44,13 +49,22 @@ pub(super) struct Ticket {
 }
 
 impl Opening {
-    pub(super) fn new(office: Option<Office>, ports: &[Port], pod_ip: IpAddr) -> Self {
+    pub(super) fn new(
+        office: Option<Office>,
+        ports: &[Port],
+        pod_ip: IpAddr,
+        sockets: &Arc<Sockets>,
+    ) -> Self {
         let scope = Scope::default();
         Self {
             office,
-            pools: ports.iter().map(|port| Pool::new(port, pod_ip, scope.clone()).into()).collect(),
+            pools: ports
+                .iter()
+                .map(|port| Pool::new(port, pod_ip, scope.clone(), sockets.clone()).into())
+                .collect(),
             retiring: CancellationToken::new(),
             scope,
+            closed: AtomicBool::new(false),
             requests: TaskTracker::new(),
             streams: TaskTracker::new(),
         }
@@ -94,11 +108,12 @@ impl Opening {
     }
 
     pub(super) fn close(&self) {
+        self.closed.store(true, Release);
         self.scope.0.cancel();
     }
 
     pub(super) fn is_closed(&self) -> bool {
-        self.scope.0.is_cancelled()
+        self.closed.load(Acquire)
     }
 
     /// Returns whether it is closed now.

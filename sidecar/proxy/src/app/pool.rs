@@ -17,6 +17,7 @@ use understudy_core::Instant;
 
 use super::opening::Opening;
 use crate::message::{Body, Failure, Request, headers};
+use crate::sockets::Sockets;
 use crate::transport::{
     MAX_HEAD_BYTES, MAX_READ_BYTES, Reads, SHARED_WINDOW, STREAM_WINDOW, Scope, Upstream,
     http2_failure,
@@ -36,6 +37,7 @@ pub(super) struct Pool {
     addresses: Vec<SocketAddr>,
     protocol: Protocol,
     scope: Scope,
+    sockets: Arc<Sockets>,
     down_until: Mutex<Instant>,
     http1: Mutex<Kept>,
     http2: tokio::sync::Mutex<Option<(http2::SendRequest<Body>, Reads)>>,
@@ -55,7 +57,7 @@ struct Http1 {
 }
 
 impl Pool {
-    pub(super) fn new(port: &Port, pod_ip: IpAddr, scope: Scope) -> Self {
+    pub(super) fn new(port: &Port, pod_ip: IpAddr, scope: Scope, sockets: Arc<Sockets>) -> Self {
         // Some apps listen on the pod's address alone.
         let on_pod_ip = SocketAddr::new(pod_ip, port.app.port());
         let differs = on_pod_ip != port.app && port.app.port() != port.listen.port();
@@ -63,6 +65,7 @@ impl Pool {
             addresses: [port.app].into_iter().chain(differs.then_some(on_pod_ip)).collect(),
             protocol: port.protocol,
             scope,
+            sockets,
             down_until: Mutex::default(),
             http1: Mutex::default(),
             http2: tokio::sync::Mutex::default(),
@@ -73,14 +76,15 @@ impl Pool {
         Instant::now() < *self.down_until.lock()
     }
 
-    pub(super) async fn connect(&self) -> Result<TcpStream, Failure> {
+    pub(super) async fn connect(&self) -> Result<Upstream<TcpStream>, Failure> {
         if self.is_down() {
             return Err(Failure::Unreachable);
         }
         let connecting = async {
+            let counted = self.sockets.for_app().ok_or(io::ErrorKind::QuotaExceeded)?;
             let socket = timeout(CONNECT_TIMEOUT, TcpStream::connect(&*self.addresses)).await??;
             socket.set_nodelay(true)?;
-            io::Result::Ok(socket)
+            io::Result::Ok(Upstream::new(socket, Reads::default(), Some(counted)))
         };
         let connected = self.scope.0.run_until_cancelled(connecting).await;
         connected.ok_or(Failure::Refused)?.map_err(|error| {
@@ -158,8 +162,8 @@ impl Pool {
     }
 
     async fn connect_http1(&self, opening: &Opening) -> Result<Http1, Failure> {
-        let reads = Reads::default();
-        let io = TokioIo::new(Upstream::new(self.connect().await?, &reads));
+        let socket = self.connect().await?;
+        let (reads, io) = (socket.reads.clone(), TokioIo::new(socket));
         let mut builder = http1::Builder::new();
         builder.max_buf_size(MAX_READ_BYTES).max_header_size(MAX_HEAD_BYTES as usize);
         let (sender, driver) = builder.handshake(io).await.map_err(|_| Failure::Unreachable)?;
@@ -195,8 +199,8 @@ impl Pool {
         if let Some(open) = shared.as_ref().filter(|(sender, _)| !sender.is_closed()) {
             return Ok(open.clone());
         }
-        let reads = Reads::default();
-        let io = TokioIo::new(Upstream::new(self.connect().await?, &reads));
+        let socket = self.connect().await?;
+        let (reads, io) = (socket.reads.clone(), TokioIo::new(socket));
         let (sender, driver) = http2::Builder::new(self.scope.clone())
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(SHARED_WINDOW)

@@ -14,20 +14,19 @@ use tokio_util::sync::CancellationToken;
 
 use super::opening::Opening;
 use crate::message::{Body, BoxError, Failure, Line, Reply, body_from, headers, pump};
-use crate::transport::{Reads, Upstream};
+use crate::transport::Upstream;
 
 /// Sends `inbound` to the app, and returns what the app sends, starting with `first`.
 ///
 /// Each direction ends by itself, so that a half-close gets through.
 pub(super) fn open(
-    socket: TcpStream,
+    socket: Upstream<TcpStream>,
     first: Bytes,
-    reads: &Reads,
     inbound: Body,
     opening: &Opening,
 ) -> Body {
-    let (reader, writer) = socket.into_split();
-    let (outbound, line) = body_from(first, Upstream::new(reader, reads));
+    let (reader, writer) = socket.io.into_split();
+    let (outbound, line) = body_from(first, Upstream::new(reader, socket.reads, socket.counted));
     let mut writer = Writer { half: writer, finished: false };
     let retiring = opening.retiring.clone();
     opening.scope.spawn(async move {
@@ -72,14 +71,13 @@ pub(super) async fn switch(
     let protocol = reply.headers().get(UPGRADE).cloned().ok_or(Failure::Reset)?;
     let upgraded = hyper::upgrade::on(&mut reply).await.map_err(|_| Failure::Reset)?;
     let parts = upgraded.downcast::<TokioIo<Upstream<TcpStream>>>().map_err(|_| Failure::Reset)?;
-    let app = parts.io.into_inner();
 
     *reply.status_mut() = StatusCode::OK;
     reply.extensions_mut().clear();
     headers::strip_hop_by_hop(reply.headers_mut());
     reply.headers_mut().remove(http::header::CONTENT_LENGTH);
     reply.headers_mut().insert(headers::UPGRADE, protocol);
-    Ok(reply.map(|_| open(app.io, parts.read_buf, &app.reads, inbound, opening)))
+    Ok(reply.map(|_| open(parts.io.into_inner(), parts.read_buf, inbound, opening)))
 }
 
 /// Resets the connection if it is dropped unfinished. The reading half may be stuck with a slow

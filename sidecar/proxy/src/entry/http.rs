@@ -1,25 +1,31 @@
 use std::convert::Infallible;
-use std::pin::pin;
+use std::io::Cursor;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+use bytes::Bytes;
+use futures::future::{Either, select};
 use http::header::CONNECTION;
 use http::{HeaderValue, StatusCode, Version};
 use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
-use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
-use tokio::io::join;
+use tokio::io::{AsyncReadExt, join};
 use tokio::net::tcp::OwnedReadHalf;
 use tokio::sync::oneshot;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
+use super::idle::{IDLE_AFTER, IdleTimer};
 use super::normalize::{Origin, normalize};
 use super::socket::ClientSocket;
 use super::{Client, tcp};
 use crate::Protocol;
 use crate::message::{Body, BoxError, Reply, Stream, body_from, body_later, boxed, headers};
+use crate::seldom::seldom;
 use crate::transport::{MAX_HEAD_BYTES, MAX_READ_BYTES, STREAM_WINDOW, Scope};
 
 const HTTP2_PREFACE: &[u8; 24] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
@@ -33,6 +39,8 @@ const LAST_CALL: Duration = Duration::from_millis(250);
 struct Session {
     client: Client,
     origin: Origin,
+    /// A request has come since this was last cleared.
+    asked: AtomicBool,
     /// Left by the request that switched protocols: the app's bytes, and where the client's go.
     switched: Mutex<Option<(Body, oneshot::Sender<Body>)>>,
 }
@@ -52,11 +60,12 @@ pub(super) async fn serve(
         () = last_call => return Ok(()),
     };
     let origin = Origin::new(client.ip);
-    let session = Arc::new(Session { client, origin, switched: Mutex::default() });
+    let session =
+        Arc::new(Session { client, origin, asked: false.into(), switched: Mutex::default() });
     if is_http2 {
         Box::pin(serve_http2(session, reader, socket)).await
     } else {
-        Box::pin(serve_http1(session, reader, socket)).await
+        serve_http1(&session, reader, socket).await
     }
 }
 
@@ -73,39 +82,75 @@ async fn is_http2(reader: &mut OwnedReadHalf) -> Result<bool, BoxError> {
     }
 }
 
+/// How a spell of hyper's work on an HTTP/1 connection ended.
+enum Spell {
+    Closed,
+    /// The client is quiet, or has switched protocols. These bytes are read but not yet used.
+    Interrupted(Bytes),
+}
+
 async fn serve_http1(
-    session: Arc<Session>,
-    reader: OwnedReadHalf,
+    session: &Session,
+    mut reader: OwnedReadHalf,
     socket: ClientSocket,
 ) -> Result<(), BoxError> {
     let shared = &session.client.shared;
-    let service = service_fn(|request| session.answer(request));
+    let (mut unused, mut waiting_since) = (Bytes::new(), Instant::now());
+    loop {
+        let spell = Box::pin(run_http1(session, unused, &mut reader, &socket)).await?;
+        let Spell::Interrupted(rest) = spell else { return Ok(()) };
+        unused = rest;
+        let switched = session.switched.lock().take();
+        if let Some((outbound, to_app)) = switched {
+            let (inbound, line) = body_from(unused, reader);
+            let _ = to_app.send(inbound);
+            return Box::pin(tcp::relay(&session.client, outbound, socket, line)).await;
+        }
+
+        if session.asked.swap(false, Relaxed) {
+            waiting_since = Instant::now();
+        }
+        let deadline = waiting_since + shared.limits.head_timeout;
+        let mut next = [0];
+        let more = tokio::select! {
+            biased;
+            more = timeout_at(deadline, reader.peek(&mut next)) => more.unwrap_or(Ok(0))?,
+            () = shared.stopping.cancelled() => 0,
+        };
+        if more == 0 || Instant::now() >= deadline {
+            return Ok(());
+        }
+    }
+}
+
+async fn run_http1(
+    session: &Session,
+    unused: Bytes,
+    reader: &mut OwnedReadHalf,
+    socket: &ClientSocket,
+) -> Result<Spell, BoxError> {
+    let io = TokioIo::new(join(Cursor::new(unused).chain(reader), socket.clone()));
     let mut connection = http1::Builder::new()
-        .timer(TokioTimer::new())
-        .header_read_timeout(shared.limits.head_timeout)
+        .timer(IdleTimer(socket.clone()))
+        .header_read_timeout(IDLE_AFTER)
         .max_header_size(MAX_HEAD_BYTES as usize)
         .max_buf_size(MAX_READ_BYTES)
-        .serve_connection(TokioIo::new(join(reader, socket)), service);
-    let outcome = tokio::select! {
-        biased;
-        outcome = &mut connection => outcome,
-        () = shared.stopping.cancelled() => {
-            std::pin::Pin::new(&mut connection).graceful_shutdown();
+        .serve_connection(io, service_fn(|request| session.answer(request)));
+    let stopping = seldom(session.client.shared.stopping.cancelled());
+    let outcome = match select(&mut connection, stopping).await {
+        Either::Left((outcome, _)) => outcome,
+        Either::Right(_) => {
+            Pin::new(&mut connection).graceful_shutdown();
             (&mut connection).await
         }
     };
     match outcome {
-        // A bad head has been answered, and the answer should reach the client.
-        Err(error) if !error.is_parse() && !error.is_timeout() => return Err(error.into()),
-        _ => {}
+        Ok(()) if session.switched.lock().is_none() => Ok(Spell::Closed),
+        // A bad head has been answered, and a reset could destroy the answer.
+        Err(error) if error.is_parse() => Ok(Spell::Closed),
+        Err(error) if !error.is_timeout() => Err(error.into()),
+        _ => Ok(Spell::Interrupted(Bytes::copy_from_slice(&connection.into_parts().read_buf))),
     }
-
-    let Some((outbound, to_app)) = session.switched.lock().take() else { return Ok(()) };
-    let http1::Parts { io, read_buf, .. } = connection.into_parts();
-    let (reader, socket) = io.into_inner().into_inner();
-    let (inbound, line) = body_from(read_buf, reader);
-    let _ = to_app.send(inbound);
-    tcp::relay(&session.client, outbound, socket, line).await
 }
 
 async fn serve_http2(
@@ -131,7 +176,7 @@ async fn serve_http2(
     tokio::select! {
         biased;
         outcome = &mut connection => Ok(outcome?),
-        () = session.client.shared.leaving.cancelled() => {
+        () = seldom(session.client.shared.leaving.cancelled()) => {
             connection.as_mut().graceful_shutdown();
             Ok(connection.await?)
         }
@@ -141,6 +186,7 @@ async fn serve_http2(
 impl Session {
     async fn answer(&self, request: http::Request<Incoming>) -> Result<Reply, Infallible> {
         let Client { shared, port, .. } = &self.client;
+        self.asked.store(true, Relaxed);
         let mut request = request.map(boxed);
         let is_http1 = request.version() != Version::HTTP_2;
         let is_grpc =

@@ -1,14 +1,16 @@
-use std::io::{self, IoSlice};
+use std::io::{self, IoSlice, Write};
 use std::net::Shutdown;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use nix::libc::MSG_NOSIGNAL;
 use nix::sys::socket::{getsockopt, setsockopt};
 use nix::{getsockopt_impl, libc, setsockopt_impl, sockopt_impl};
 use socket2::{SockRef, TcpKeepalive};
-use tokio::io::AsyncWrite;
+use tokio::io::{AsyncWrite, Interest};
 use tokio::net::TcpStream;
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::time::{sleep, timeout};
@@ -16,6 +18,7 @@ use tokio::time::{sleep, timeout};
 /// A closing client is listened to until it has been quiet this long, and at most ten times that.
 const LINGER: Duration = Duration::from_millis(500);
 const RECHECK: Duration = Duration::from_millis(250);
+const JOINED_BYTES: usize = 1024;
 
 const TCP_RTO_MAX_MS: libc::c_int = 44;
 const TCP_CLOSE: u8 = 7;
@@ -26,12 +29,22 @@ sockopt_impl!(TcpRtoMax, SetOnly, libc::IPPROTO_TCP, TCP_RTO_MAX_MS, u32);
 
 /// The writing half of a client's connection, and its fate as a whole. Clones are the same.
 #[derive(Clone)]
-pub(super) struct ClientSocket(Arc<OwnedWriteHalf>);
+pub(super) struct ClientSocket(Arc<Writer>);
+
+struct Writer {
+    half: OwnedWriteHalf,
+    backed_up: AtomicBool,
+}
 
 impl ClientSocket {
     pub(super) fn split(socket: TcpStream) -> (OwnedReadHalf, Self) {
         let (reader, writer) = socket.into_split();
-        (reader, Self(Arc::new(writer)))
+        (reader, Self(Arc::new(Writer { half: writer, backed_up: false.into() })))
+    }
+
+    /// Whether the last write had to wait for the client.
+    pub(super) fn is_backed_up(&self) -> bool {
+        self.0.backed_up.load(Relaxed)
     }
 
     /// Resolves once the client's kernel has left `limit` of data or probes unanswered.
@@ -85,26 +98,37 @@ impl ClientSocket {
         let _ = SockRef::from(self.tcp()).set_linger(Some(Duration::ZERO));
         // Dropping the writing half would send a FIN first.
         if let Some(writer) = Arc::into_inner(self.0) {
-            writer.forget();
+            writer.half.forget();
         }
     }
 
     fn tcp(&self) -> &TcpStream {
-        (*self.0).as_ref()
+        self.0.half.as_ref()
     }
+}
 
-    fn poll_send(
-        &self,
-        cx: &mut Context<'_>,
-        send: impl Fn(&TcpStream) -> io::Result<usize>,
-    ) -> Poll<io::Result<usize>> {
-        loop {
-            match send(self.tcp()) {
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                    ready!(self.tcp().poll_write_ready(cx))?;
-                }
-                sent => return Poll::Ready(sent),
+/// Writes `slices` with one `send`. Copying a small head and body together costs less than the
+/// kernel's handling of a vector, and `writev` would add a pass through the file layer.
+fn poll_send(
+    socket: &TcpStream,
+    cx: &mut Context<'_>,
+    slices: &[IoSlice<'_>],
+) -> Poll<io::Result<usize>> {
+    let send = || match slices {
+        [only] => SockRef::from(socket).send_with_flags(only, MSG_NOSIGNAL),
+        _ if slices.iter().map(|slice| slice.len()).sum::<usize>() <= JOINED_BYTES => {
+            let mut joined = [0; JOINED_BYTES];
+            let length = joined.as_mut_slice().write_vectored(slices)?;
+            SockRef::from(socket).send_with_flags(&joined[..length], MSG_NOSIGNAL)
+        }
+        _ => SockRef::from(socket).send_vectored_with_flags(slices, MSG_NOSIGNAL),
+    };
+    loop {
+        match socket.try_io(Interest::WRITABLE, send) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                ready!(socket.poll_write_ready(cx))?;
             }
+            sent => return Poll::Ready(sent),
         }
     }
 }
@@ -115,7 +139,7 @@ impl AsyncWrite for ClientSocket {
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        self.poll_send(cx, |tcp| tcp.try_write(bytes))
+        self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
     }
 
     fn poll_write_vectored(
@@ -123,7 +147,9 @@ impl AsyncWrite for ClientSocket {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        self.poll_send(cx, |tcp| tcp.try_write_vectored(slices))
+        let sent = poll_send(self.tcp(), cx, slices);
+        self.0.backed_up.store(sent.is_pending(), Relaxed);
+        sent
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -170,7 +170,7 @@ impl Link {
         let (counted, owner) = (reads.clone(), scope.clone());
         let connecting = async move {
             let stream = network.connect(ip, Service::TRAFFIC).await?;
-            let io = TokioIo::new(Upstream::new(stream, &counted));
+            let io = TokioIo::new(Upstream::new(stream, counted, None));
             let (sender, driver) = builder.handshake(io).await?;
             owner.spawn(driver);
             Ok::<_, BoxError>(sender)

@@ -1,5 +1,4 @@
-use http::header::{self, Entry};
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::{HeaderMap, HeaderName, HeaderValue, header};
 
 /// Headers that start with this are the proxy's own. Neither a client nor the app can set one.
 const OWN_PREFIX: &str = "understudy-";
@@ -9,18 +8,23 @@ pub(crate) const UPGRADE: HeaderName = HeaderName::from_static("understudy-upgra
 
 /// Removes the headers that belong to one connection, and any that pose as the proxy's own.
 pub(crate) fn strip_hop_by_hop(headers: &mut HeaderMap) {
-    if let Entry::Occupied(connection) = headers.entry(header::CONNECTION) {
-        let mut values = connection.remove_entry_mult().1;
-        let (first, rest) = (values.next(), values.collect::<Vec<_>>());
-        let named = first.iter().chain(&rest).flat_map(tokens);
-        // The message has been framed and addressed already, and must stay so.
-        let kept = ["keep-alive", "close", "content-length", "host"];
-        for name in named.filter(|name| !kept.iter().any(|kept| name.eq_ignore_ascii_case(kept))) {
-            headers.remove(name);
+    // The message has been framed and addressed already, and must stay so.
+    let spared = |name: &&str| {
+        ["keep-alive", "close", "content-length", "host"]
+            .iter()
+            .any(|it| name.eq_ignore_ascii_case(it))
+    };
+    let (mut doomed, mut has_connection) = (Vec::new(), false);
+    for (name, value) in &*headers {
+        if name == header::CONNECTION {
+            has_connection = true;
+            let named = tokens(value).filter(|name| !spared(name));
+            doomed.extend(named.filter_map(|name| HeaderName::try_from(name).ok()));
+        } else if is_hop_by_hop(name) {
+            doomed.push(name.clone());
         }
     }
-    let doomed: Vec<_> = headers.keys().filter(|name| is_hop_by_hop(name)).cloned().collect();
-    for name in doomed {
+    for name in doomed.into_iter().chain(has_connection.then_some(header::CONNECTION)) {
         headers.remove(name);
     }
 }

@@ -3,13 +3,15 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use futures::FutureExt;
+use futures::future::BoxFuture;
 use http::HeaderMap;
 use http_body_util::BodyExt;
 use hyper::body::Frame;
-use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
+use tokio_util::sync::CancellationToken;
 
 use super::websocket::{Frames, SERVICE_RESTART};
 use super::{Body, BoxError, Piece, headers};
+use crate::seldom::seldom;
 
 /// A reply with no end of its own, which a planned move closes instead of waiting for.
 pub(crate) enum Stream {
@@ -34,7 +36,7 @@ impl Stream {
 
     /// Makes `body` end in good order once `signal` is cancelled.
     pub(crate) fn end_on(self, signal: &CancellationToken, body: Body) -> Body {
-        let signal = Some(Box::pin(signal.clone().cancelled_owned()));
+        let signal = Some(seldom(signal.clone().cancelled_owned()).boxed());
         Interruptible { stream: self, body: Some(body), signal }.boxed_unsync()
     }
 }
@@ -44,7 +46,7 @@ struct Interruptible {
     /// `None` once ended.
     body: Option<Body>,
     /// `None` once it has come.
-    signal: Option<Pin<Box<WaitForCancellationFutureOwned>>>,
+    signal: Option<BoxFuture<'static, ()>>,
 }
 
 impl hyper::body::Body for Interruptible {

@@ -8,7 +8,7 @@ use hyper::body::Frame;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::client::{app_of, get, http2, pattern, post, read_head, read_rest, whole};
-use crate::group::{GRPC, Group, HTTP, soon, stays_pending, until};
+use crate::group::{GRPC, Group, HTTP, ms, soon, stays_pending, until};
 
 #[tokio::test]
 async fn the_app_gets_the_clients_address_and_none_of_the_headers_meant_for_a_proxy() {
@@ -269,4 +269,28 @@ async fn clients_that_do_not_read_hold_up_no_other_on_the_link_that_they_share()
     assert_eq!(app_of(&group[1].call(get("/")).await), 0);
     assert!(group[0].proxy.drain(crate::group::far_off()).await);
     until(|| group[0].app.connections() == 0).await;
+}
+
+#[tokio::test]
+async fn pauses_between_requests_within_a_head_and_before_reading_a_reply_lose_nothing() {
+    let group = Group::start(1).await;
+    let mut client = group[0].say("PUT /a HTTP/1.1\r\nHo").await;
+    for piece in
+        ["st: a\r\n\r\nPUT /", "b HTTP/1.1\r\nHost: a\r\n\r\n", "PUT /c HTTP/1.1\r\nHost: a\r\n"]
+    {
+        tokio::time::sleep(ms(200)).await;
+        client.write_all(piece.as_bytes()).await.unwrap();
+    }
+    client.write_all(b"Content-Length: 8000000\r\n\r\n").await.unwrap();
+    client.write_all(&pattern(8_000_000)).await.unwrap();
+    for _ in 0..3 {
+        assert!(read_head(&mut client).await.starts_with("HTTP/1.1 200"));
+    }
+    for expected in pattern(8_000_000).chunks(2_000_000) {
+        tokio::time::sleep(ms(200)).await;
+        let mut received = vec![0; expected.len()];
+        soon(client.read_exact(&mut received)).await.unwrap();
+        assert!(received == expected);
+    }
+    assert!(group[0].app.seen().iter().map(|seen| &seen.target).eq(["/a", "/b", "/c"]));
 }

@@ -1,0 +1,75 @@
+//! How well a pool is used when one of its three workers is ten times slower.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::Result;
+use axum::Router;
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+use understudy_traffic::member::{APP, Group, HTTP, Spread};
+use understudy_traffic::peers::{self, Mode};
+use understudy_traffic::process::Process;
+
+use crate::load::{self, Load};
+use crate::{median, this_program};
+
+const JOB_MILLISECONDS: [u64; 3] = [10, 10, 100];
+const THREADS: usize = 8;
+/// As many clients as the pool has threads, so that a poor choice leaves a thread idle.
+const CLIENTS: u32 = 24;
+const ROUNDS: usize = 3;
+const SECONDS: u32 = 3;
+
+pub(crate) fn run() -> Result<()> {
+    let directory = tempfile::tempdir()?;
+    let group = Group::on_loopback(2, 4);
+    let apps = [1, 2, 3].map(|worker| group.at(worker, APP));
+    let start = |(address, milliseconds): (SocketAddr, u64)| {
+        let arguments = ["worker".into(), address.to_string(), milliseconds.to_string()];
+        Process::serve(this_program().args(arguments), address)
+    };
+    let _workers = apps.into_iter().zip(JOB_MILLISECONDS).map(start).collect::<Result<Vec<_>>>()?;
+
+    println!("Requests a second, the median of {ROUNDS} rounds of {SECONDS} s.\n");
+    println!("{:<20}{:>18}{:>18}", "", "one entry point", "three");
+    for (name, spread) in [
+        ("RoundRobin", Some(Spread::RoundRobin)),
+        ("LoadFactor", Some(Spread::LoadFactor)),
+        ("HAProxy leastconn", None),
+    ] {
+        let entries = [0, 1, 2].map(|member| group.at(member, HTTP));
+        let haproxy = |entry: &_| peers::haproxy(directory.path(), Mode::Http, *entry, &apps);
+        let _proxies = match spread {
+            Some(_) => Group { spread, ..group.clone() }.start(|_| this_program())?,
+            None => entries.iter().map(haproxy).collect::<Result<_>>()?,
+        };
+        // Lets the members hear each other's first reports.
+        thread::sleep(Duration::from_millis(600));
+        println!("{name:<20}{:>18.0}{:>18.0}", rate(&entries[..1])?, rate(&entries)?);
+    }
+    Ok(())
+}
+
+fn rate(entries: &[SocketAddr]) -> Result<f64> {
+    let clients = Load::Small(CLIENTS / entries.len() as u32);
+    let round = |_| {
+        let apply = |&entry| thread::spawn(move || load::apply(clients, entry, SECONDS));
+        let loads: Vec<_> = entries.iter().map(apply).collect();
+        let served = loads.into_iter().map(|load| load.join().expect("a load panicked"));
+        Ok(served.sum::<Result<u64>>()? as f64 / f64::from(SECONDS))
+    };
+    Ok(median((0..ROUNDS).map(round).collect::<Result<_>>()?))
+}
+
+/// An app with a fixed number of threads, which every request occupies for `job`.
+pub(crate) async fn work(address: SocketAddr, job: Duration) -> Result<()> {
+    let threads = Arc::new(Semaphore::new(THREADS));
+    let answer = async move || {
+        let _thread = threads.acquire().await;
+        tokio::time::sleep(job).await;
+    };
+    Ok(axum::serve(TcpListener::bind(address).await?, Router::new().fallback(answer)).await?)
+}
