@@ -16,6 +16,7 @@ use tokio::net::TcpListener;
 use understudy_core::Mandate;
 use understudy_crds::names::API_PORT;
 use understudy_crds::status::Role;
+use understudy_proxy::Proxy;
 
 use crate::conductor::{Senses, Situation};
 use crate::replication::Replication;
@@ -25,6 +26,7 @@ struct Member {
     senses: Senses,
     mandate: Mandate,
     replication: Replication,
+    proxy: Proxy,
 }
 
 #[derive(Deserialize)]
@@ -32,11 +34,11 @@ struct Options {
     watch: Option<String>,
 }
 
-pub(crate) fn routes(senses: Senses, mandate: Mandate, replication: Replication) -> Router {
+pub(crate) fn routes(senses: Senses, mandate: Mandate, replication: Replication, proxy: Proxy) -> Router {
     Router::new()
         .route("/v1/status", get(status))
         .route("/v1/member", get(member))
-        .with_state(Member { senses, mandate, replication })
+        .with_state(Member { senses, mandate, replication, proxy })
 }
 
 pub(crate) async fn serve(routes: Router) -> std::io::Result<()> {
@@ -82,5 +84,5 @@ async fn member(State(mut member): State<Member>) -> Json<Value> {
         Some(app) if app.settled.is_some() => "StandingBy",
         Some(_) => "Restarting",
     };
-    Json(json!({"app": app, "logIndex": member.replication.log.last()}))
+    Json(json!({"app": app, "logIndex": member.replication.log.last(), "load": member.proxy.load()}))
 }

@@ -62,12 +62,12 @@ async fn main() -> anyhow::Result<()> {
     let (elector, election) = Elector::new(me, &pod, volume, state, kubernetes.clone());
     let senses = Senses::new(&kubernetes, &election, &app);
     let replication = Replication::start(&pod, &network, &election, &kubernetes).await?;
-    let proxy = traffic::start(&pod, &network, &election)?;
+    let proxy = traffic::start(&pod, &network, &election, &kubernetes)?;
     let elector = control.spawn(elector.run(network, replication.progress(), app.grants.clone()));
 
     let mut registry = Registry::with_prefix("understudy");
     proxy.register_metrics(&mut registry);
-    let routes = api::routes(senses.clone(), election.mandate.clone(), replication.clone());
+    let routes = api::routes(senses.clone(), election.mandate.clone(), replication.clone(), proxy.clone());
     api::serve(routes.merge(proxy.api())).await?;
     admin.attach(senses.clone(), election.mandate.clone(), registry);
 

@@ -1,5 +1,7 @@
 //! Sets the proxy up for the group's ports.
 
+mod policy;
+
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use understudy_crds::Protocol;
@@ -7,12 +9,14 @@ use understudy_peer::Network;
 use understudy_proxy::{self as proxy, Config, Limits, Proxy};
 
 use crate::elector::ElectionHandle;
+use crate::kubernetes::Kubernetes;
 use crate::pod::Pod;
 
 pub(crate) fn start(
     pod: &Pod,
     network: &Network,
     election: &ElectionHandle,
+    kubernetes: &Kubernetes,
 ) -> anyhow::Result<Proxy> {
     let ports = pod.settings.ports.iter().map(|port| proxy::Port {
         name: port.name.clone(),
@@ -24,12 +28,14 @@ pub(crate) fn start(
         listen: (Ipv6Addr::UNSPECIFIED, port.listen_port()).into(),
         app: (Ipv4Addr::LOCALHOST, port.port).into(),
     });
-    Ok(Proxy::start(Config {
+    let proxy = Proxy::start(Config {
         ports: ports.collect(),
         network: network.clone(),
         view: election.view.clone(),
         mandate: election.mandate.clone(),
         barrier: None,
         limits: Limits::default(),
-    })?)
+    })?;
+    policy::follow(proxy.clone(), pod, kubernetes.roster.clone());
+    Ok(proxy)
 }

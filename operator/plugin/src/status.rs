@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde_json::Value;
 use tokio::time::{sleep, timeout};
 use understudy_crds::ReplicationGroup;
-use understudy_crds::status::{GroupStatus, MemberStatus};
+use understudy_crds::status::{GroupStatus, MemberStatus, Role};
 
 use crate::cluster::Cluster;
 use crate::terminal::{self, age, table};
@@ -109,11 +109,12 @@ fn describe(Group { namespace, name, status, live }: &Group) -> String {
             if member.in_sync { "yes" } else { "no" }.into(),
             lag.map_or("?".into(), |(head, own)| head.saturating_sub(own).to_string()),
             live(&member.name, "app").as_str().unwrap_or("?").into(),
+            load(member, live(&member.name, "load")),
             member.node.clone().unwrap_or_default(),
         ]
     });
     if !status.members.is_empty() {
-        text += &table(&["MEMBER", "ROLE", "IN-SYNC", "LAG", "APP", "NODE"], rows);
+        text += &table(&["MEMBER", "ROLE", "IN-SYNC", "LAG", "APP", "LOAD", "NODE"], rows);
     }
     if !status.history.is_empty() {
         let rows = status.history.iter().rev().take(CHANGES_SHOWN).map(|change| {
@@ -133,4 +134,14 @@ fn describe(Group { namespace, name, status, live }: &Group) -> String {
         _ = write!(text, "\nNot {} ({}):\n  {message}\n", condition.type_, condition.reason);
     }
     text
+}
+
+/// The member's load factor, and its performance factor unless that is 1.
+fn load(member: &MemberStatus, load: &Value) -> String {
+    match (load["loadFactor"].as_f64(), load["performanceFactor"].as_f64()) {
+        (Some(_), _) if member.role != Role::Primary && load["worker"] != true => "-".into(),
+        (Some(load), Some(1.0)) => format!("{load:.2}"),
+        (Some(load), Some(factor)) => format!("{load:.2} (x{factor})"),
+        _ => "?".into(),
+    }
 }
