@@ -1,5 +1,6 @@
 //! The side that faces this member's app: it admits a request or refuses it untouched.
 
+mod dial;
 mod fence;
 mod opening;
 mod pool;
@@ -155,7 +156,7 @@ impl App {
                 Box::pin(tunnel::switch(reply, inbound, &opening)).await?
             } else {
                 headers::strip_hop_by_hop(reply.headers_mut());
-                reply.map(crate::message::boxed)
+                reply
             };
             let (head, body) = reply.into_parts();
             (head, body, Fence::outbound(&opening, reads, patience))

@@ -59,8 +59,7 @@ impl Balancer {
         tried: &[MemberId],
         now: Instant,
     ) -> Option<Candidate> {
-        let resting = |id| self.failing.get(&id).is_some_and(|failing| now < failing.until);
-        candidates.retain(|candidate| !resting(candidate.id));
+        candidates.retain(|candidate| !self.is_resting(candidate.id, now));
         if candidates.iter().any(|candidate| !tried.contains(&candidate.id)) {
             candidates.retain(|candidate| !tried.contains(&candidate.id));
         }
@@ -75,9 +74,13 @@ impl Balancer {
         self.turn.checked_rem(candidates.len()).map(|index| candidates[index])
     }
 
+    pub(crate) fn is_resting(&self, id: MemberId, now: Instant) -> bool {
+        self.failing.get(&id).is_some_and(|failing| now < failing.until)
+    }
+
     pub(crate) fn record(&mut self, id: MemberId, outcome: Outcome, now: Instant) {
         // Jobs that were under way when a rest began say nothing new.
-        if self.failing.get(&id).is_some_and(|failing| now < failing.until) {
+        if self.is_resting(id, now) {
             return;
         }
         if outcome == Outcome::Served {

@@ -51,11 +51,13 @@ pub struct Limits {
     ///
     /// The default outlasts the minute for which common load balancers keep an idle connection.
     pub head_timeout: Duration,
+    /// Past this many bytes of unfinished HTTP/1 heads, a client that pauses in a long one is cut off.
+    pub unfinished_head_bytes: u64,
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { connections: 16_384, held: 4096, head_timeout: Duration::from_secs(75) }
+        Self { connections: 16_384, held: 4096, head_timeout: Duration::from_secs(75), unfinished_head_bytes: 16 << 20 }
     }
 }
 

@@ -90,15 +90,19 @@ impl Client {
     async fn serve(self, socket: TcpStream) {
         let (reader, socket) = ClientSocket::split(socket);
         let (stopped, ip) = (self.shared.stopped.clone(), self.ip);
-        let dead_peer = self.port.policy.load().timeouts.dead_peer;
+        let mut dead_peer = self.port.dead_peer.subscribe();
         let serving = match self.port.config.protocol {
             Protocol::Tcp => tcp::serve(self, reader, socket.clone()).boxed(),
             Protocol::Http | Protocol::Grpc => http::serve(self, reader, socket.clone()).boxed(),
         };
         let cut_off = async {
-            tokio::select! {
-                () = socket.vanished(dead_peer) => "the client has vanished",
-                () = stopped.cancelled() => "the sidecar has stopped",
+            loop {
+                let limit = *dead_peer.borrow_and_update();
+                tokio::select! {
+                    () = socket.vanished(limit) => break "the client has vanished",
+                    () = stopped.cancelled() => break "the sidecar has stopped",
+                    Ok(()) = dead_peer.changed() => {}
+                }
             }
         };
         let outcome = tokio::select! {

@@ -6,8 +6,7 @@
 mod client;
 mod peers;
 mod server;
-
-use std::time::Duration;
+mod watchdog;
 
 pub(crate) use client::Link;
 use http::{HeaderName, HeaderValue};
@@ -70,11 +69,4 @@ fn failure_name(failure: Failure) -> HeaderValue {
 fn parse_failure(name: &HeaderValue) -> Failure {
     let unseen = [Failure::Refused, Failure::Unreachable];
     unseen.into_iter().find(|failure| failure_name(*failure) == name).unwrap_or(Failure::Reset)
-}
-
-/// The silence after which a ping is sent, and the wait for its answer, which add up to `limit`.
-///
-/// Unlike the kernel's keepalive, this also finds a frozen process.
-fn keep_alive(limit: Duration) -> (Duration, Duration) {
-    (limit / 3, limit - limit / 3)
 }

@@ -12,9 +12,12 @@ mod websocket;
 use bytes::Bytes;
 use http_body_util::BodyExt;
 use http_body_util::combinators::UnsyncBoxBody;
+use hyper::body::Incoming;
 pub(crate) use interrupt::Stream;
 pub(crate) use replay::{REPLAY_BYTES, Replay};
 pub(crate) use stream::{Line, body_from, body_later, pump};
+
+use crate::balance::Share;
 
 pub(crate) type BoxError = Box<dyn std::error::Error + Send + Sync>;
 pub(crate) type Body = UnsyncBoxBody<Bytes, BoxError>;
@@ -43,6 +46,11 @@ pub(crate) enum Failure {
     Reset,
     #[error("no reply in time")]
     Timeout,
+}
+
+/// Keeps `share` for as long as `body` lives.
+pub(crate) fn counted(body: Incoming, share: Share) -> Body {
+    body.map_err(move |error| (&share, BoxError::from(error)).1).boxed_unsync()
 }
 
 pub(crate) fn boxed(

@@ -29,6 +29,8 @@ pub(crate) struct Shared {
     pub links: Links,
     pub limits: Limits,
     pub held: Tally,
+    /// The bytes of the heads that clients have begun and not finished.
+    pub unfinished_heads: Tally,
     pub sockets: Arc<Sockets>,
     pub metrics: Metrics,
     /// Every listener and accepted connection, for the final wait.
@@ -60,6 +62,7 @@ impl Proxy {
             links: Links::new(network),
             limits,
             held: Tally::default(),
+            unfinished_heads: Tally::default(),
             sockets,
             metrics,
             connections: TaskTracker::new(),
@@ -125,7 +128,9 @@ impl Proxy {
 
     /// Applies `policy` to new requests on the port `name`, if this member has such a port.
     pub fn set_policy(&self, name: &str, policy: Policy) {
-        if let Some(port) = self.0.port(name) {
+        if let Some(port) = self.0.port(name).filter(|port| **port.policy.load() != policy) {
+            let limit = policy.timeouts.dead_peer;
+            port.dead_peer.send_if_modified(|old| std::mem::replace(old, limit) != limit);
             port.policy.store(Arc::new(policy));
             self.0.policy_changed.notify_one();
         }
@@ -166,7 +171,7 @@ impl Shared {
     }
 
     /// The strictest `deadPeer` of any port, since all ports share the links between members.
-    pub(crate) fn dead_member(&self) -> Duration {
+    fn dead_member(&self) -> Duration {
         let limits = self.ports.iter().map(|port| port.policy.load().timeouts.dead_peer);
         limits.min().unwrap_or(Timeouts::default().dead_peer)
     }
@@ -177,7 +182,8 @@ impl Shared {
         loop {
             let view = views.borrow_and_update().clone();
             self.app.end_terms_before(view.term);
-            self.links.follow(&view, self.dead_member());
+            self.links.follow(&view);
+            self.links.watchdog.set_limit(self.dead_member());
             let balances = self.ports.iter().any(|port| port.policy.load().balances());
             if balances {
                 self.links.ask_for_reports(&view);

@@ -66,7 +66,7 @@ impl Reads {
     }
 }
 
-/// A connection to a server, which counts its reads and outlives a reset until they have seen it.
+/// A connection to the app or a member, which counts its reads and outlives a reset until they have seen it.
 pub(crate) struct Upstream<Io> {
     pub io: Io,
     pub reads: Reads,

@@ -1,12 +1,15 @@
+use std::future::poll_fn;
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
+use futures::FutureExt;
 use http::header::{HOST, TRANSFER_ENCODING};
 use http::uri::{Authority, Scheme};
-use http::{HeaderValue, Response, Uri, Version};
-use hyper::body::{Body as _, Incoming};
+use http::{HeaderValue, Uri, Version};
+use hyper::body::Body as _;
 use hyper::client::conn::{http1, http2};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
@@ -15,8 +18,10 @@ use tokio::time::{sleep, timeout};
 use tracing::debug;
 use understudy_core::Instant;
 
+use super::dial::Dialer;
 use super::opening::Opening;
-use crate::message::{Body, Failure, Request, headers};
+use crate::balance::{Share, Tally};
+use crate::message::{Body, Failure, Reply, Request, boxed, counted, headers};
 use crate::sockets::Sockets;
 use crate::transport::{
     MAX_HEAD_BYTES, MAX_READ_BYTES, Reads, SHARED_WINDOW, STREAM_WINDOW, Scope, Upstream,
@@ -34,13 +39,13 @@ const DOWN_TIME: Duration = Duration::from_millis(5);
 
 /// The connections to one port of the app.
 pub(super) struct Pool {
-    addresses: Vec<SocketAddr>,
+    dialer: Dialer,
     protocol: Protocol,
     scope: Scope,
     sockets: Arc<Sockets>,
     down_until: Mutex<Instant>,
     http1: Mutex<Kept>,
-    http2: tokio::sync::Mutex<Option<(http2::SendRequest<Body>, Reads)>>,
+    http2: tokio::sync::Mutex<Vec<Http2>>,
 }
 
 #[derive(Default)]
@@ -56,13 +61,17 @@ struct Http1 {
     seen_idle: bool,
 }
 
+struct Http2 {
+    sender: http2::SendRequest<Body>,
+    reads: Reads,
+    streams: Tally,
+    max_streams: Arc<AtomicUsize>,
+}
+
 impl Pool {
     pub(super) fn new(port: &Port, pod_ip: IpAddr, scope: Scope, sockets: Arc<Sockets>) -> Self {
-        // Some apps listen on the pod's address alone.
-        let on_pod_ip = SocketAddr::new(pod_ip, port.app.port());
-        let differs = on_pod_ip != port.app && port.app.port() != port.listen.port();
         Self {
-            addresses: [port.app].into_iter().chain(differs.then_some(on_pod_ip)).collect(),
+            dialer: Dialer::new(port, pod_ip),
             protocol: port.protocol,
             scope,
             sockets,
@@ -82,13 +91,12 @@ impl Pool {
         }
         let connecting = async {
             let counted = self.sockets.for_app().ok_or(io::ErrorKind::QuotaExceeded)?;
-            let socket = timeout(CONNECT_TIMEOUT, TcpStream::connect(&*self.addresses)).await??;
-            socket.set_nodelay(true)?;
+            let socket = timeout(CONNECT_TIMEOUT, self.dialer.connect()).await??;
             io::Result::Ok(Upstream::new(socket, Reads::default(), Some(counted)))
         };
         let connected = self.scope.0.run_until_cancelled(connecting).await;
         connected.ok_or(Failure::Refused)?.map_err(|error| {
-            debug!(%error, address = %self.addresses[0], "cannot connect to the app");
+            debug!(%error, "cannot connect to the app");
             *self.down_until.lock() = Instant::now() + DOWN_TIME;
             Failure::Unreachable
         })
@@ -99,7 +107,7 @@ impl Pool {
         self: &Arc<Self>,
         mut request: Request,
         opening: &Opening,
-    ) -> Result<(Response<Incoming>, Reads), Failure> {
+    ) -> Result<(Reply, Reads), Failure> {
         if self.protocol == Protocol::Grpc {
             return Box::pin(self.send_http2(request, opening)).await;
         }
@@ -108,6 +116,7 @@ impl Pool {
             request.headers_mut().insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
         }
         *request.version_mut() = Version::HTTP_11;
+        let private = headers::authenticates_connection(request.headers());
         loop {
             let (mut connection, reused) = match self.take_ready() {
                 Some(connection) => (connection, true),
@@ -116,8 +125,10 @@ impl Pool {
             match connection.sender.try_send_request(request).await {
                 Ok(reply) => {
                     let reads = connection.reads.clone();
-                    self.keep(connection);
-                    return Ok((reply, reads));
+                    if !private {
+                        self.keep(connection);
+                    }
+                    return Ok((reply.map(boxed), reads));
                 }
                 Err(mut error) => match error.take_message() {
                     Some(unsent) if reused => request = unsent,
@@ -178,7 +189,7 @@ impl Pool {
         &self,
         mut request: Request,
         opening: &Opening,
-    ) -> Result<(Response<Incoming>, Reads), Failure> {
+    ) -> Result<(Reply, Reads), Failure> {
         let host = request.headers_mut().remove(HOST);
         let host = host.and_then(|host| Authority::from_maybe_shared(host).ok());
         let mut uri = request.uri().clone().into_parts();
@@ -186,29 +197,44 @@ impl Pool {
         uri.authority = Some(host.unwrap_or(Authority::from_static("localhost")));
         *request.uri_mut() = Uri::from_parts(uri).map_err(|_| Failure::Reset)?;
 
-        let (mut sender, reads) = self.shared_http2().await?;
+        let (mut sender, reads, place) = self.http2_stream().await?;
         if !opening.may_act() {
             return Err(Failure::Refused);
         }
         let reply = sender.try_send_request(request).await.map_err(|it| http2_failure(&it))?;
-        Ok((reply, reads))
+        Ok((reply.map(|body| counted(body, place)), reads))
     }
 
-    async fn shared_http2(&self) -> Result<(http2::SendRequest<Body>, Reads), Failure> {
-        let mut shared = self.http2.lock().await;
-        if let Some(open) = shared.as_ref().filter(|(sender, _)| !sender.is_closed()) {
-            return Ok(open.clone());
+    /// A place on the first connection that has one. Clients that had connections of their own
+    /// must not queue behind each other's streams because of the app's limit for one connection.
+    async fn http2_stream(&self) -> Result<(http2::SendRequest<Body>, Reads, Share), Failure> {
+        let mut connections = self.http2.lock().await;
+        connections.retain(|connection| !connection.sender.is_closed());
+        let has_room = |it: &Http2| it.streams.get() < it.max_streams.load(Relaxed).max(1) as u64;
+        let index = connections.iter().position(has_room).unwrap_or(connections.len());
+        if index == connections.len() {
+            connections.push(self.connect_http2().await?);
         }
+        let Http2 { sender, reads, streams, .. } = &connections[index];
+        Ok((sender.clone(), reads.clone(), streams.add(1)))
+    }
+
+    async fn connect_http2(&self) -> Result<Http2, Failure> {
         let socket = self.connect().await?;
         let (reads, io) = (socket.reads.clone(), TokioIo::new(socket));
-        let (sender, driver) = http2::Builder::new(self.scope.clone())
+        let (sender, mut driver) = http2::Builder::new(self.scope.clone())
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(SHARED_WINDOW)
             .max_header_list_size(MAX_HEAD_BYTES)
             .handshake(io)
             .await
             .map_err(|_| Failure::Unreachable)?;
-        self.scope.spawn(driver);
-        Ok(shared.insert((sender, reads)).clone())
+        let max_streams = Arc::new(AtomicUsize::new(driver.current_max_send_streams()));
+        let learned = max_streams.clone();
+        self.scope.spawn(poll_fn(move |cx| {
+            learned.store(driver.current_max_send_streams(), Relaxed);
+            driver.poll_unpin(cx)
+        }));
+        Ok(Http2 { sender, reads, streams: Tally::default(), max_streams })
     }
 }

@@ -5,8 +5,7 @@ use std::pin::pin;
 
 use bytes::Bytes;
 use http::header::UPGRADE;
-use http::{Response, StatusCode};
-use hyper::body::Incoming;
+use http::StatusCode;
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 use tokio::net::tcp::OwnedWriteHalf;
@@ -64,7 +63,7 @@ async fn finish(
 
 /// Completes the upgrade that `reply` agrees to.
 pub(super) async fn switch(
-    mut reply: Response<Incoming>,
+    mut reply: Reply,
     inbound: Body,
     opening: &Opening,
 ) -> Result<Reply, Failure> {

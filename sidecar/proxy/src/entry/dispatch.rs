@@ -199,16 +199,25 @@ impl<'a> Journey<'a> {
         let (Client { shared, port, .. }, retry) = (self.client, &self.policy.retry);
         let idempotent = port.config.protocol != Protocol::Tcp && self.head.method.is_idempotent();
         let pause = retry.pause(cause, idempotent, self.retries, rand::random())?;
-        // An attempt that never arrived put no load on the app.
-        if cause.may_have_arrived()
-            && !port.budget.lock().spend(retry.budget_percent, Instant::now())
-        {
+        // An attempt that never arrived put no load on the app, and the work of a member that is
+        // gone only moves.
+        let moves = cause == Cause::Reset && retry.budget_percent > 0 && self.target_is_gone();
+        let adds_load = cause.may_have_arrived() && !moves;
+        if adds_load && !port.budget.lock().spend(retry.budget_percent, Instant::now()) {
             return None;
         }
         let body = self.body.rewind()?;
         self.retries += 1;
         shared.metrics.retried(&port.config.name, cause.name());
         Some((pause, body))
+    }
+
+    /// Whether the member of the last attempt has been rested as a worker, or replaced as primary.
+    fn target_is_gone(&self) -> bool {
+        self.last_target.as_ref().is_some_and(|target| match target.balanced {
+            Some(_) => self.client.port.balancer.lock().is_resting(target.id, Instant::now()),
+            None => self.views.borrow().primary.as_ref().is_none_or(|it| it.id != target.id),
+        })
     }
 
     fn finish(

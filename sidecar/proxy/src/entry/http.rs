@@ -29,6 +29,8 @@ use crate::seldom::seldom;
 use crate::transport::{MAX_HEAD_BYTES, MAX_READ_BYTES, STREAM_WINDOW, Scope};
 
 const HTTP2_PREFACE: &[u8; 24] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+/// Every connection may keep this much of an unfinished head.
+const SHORT_HEAD_BYTES: usize = 2048;
 const MAX_STREAMS: u32 = 256;
 /// Room for a few held uploads, without stopping the connection's other streams.
 const CONNECTION_WINDOW: u32 = 16 * STREAM_WINDOW;
@@ -96,6 +98,7 @@ async fn serve_http1(
 ) -> Result<(), BoxError> {
     let shared = &session.client.shared;
     let (mut unused, mut waiting_since) = (Bytes::new(), Instant::now());
+    let mut _kept;
     loop {
         let spell = Box::pin(run_http1(session, unused, &mut reader, &socket)).await?;
         let Spell::Interrupted(rest) = spell else { return Ok(()) };
@@ -107,6 +110,12 @@ async fn serve_http1(
             return Box::pin(tcp::relay(&session.client, outbound, socket, line)).await;
         }
 
+        _kept = shared.unfinished_heads.add(unused.len() as u64);
+        let crowded = shared.unfinished_heads.get() > shared.limits.unfinished_head_bytes;
+        if crowded && unused.len() > SHORT_HEAD_BYTES {
+            shared.metrics.rejected(&session.client.port.config.name, "TooManySlowHeads");
+            return Ok(());
+        }
         if session.asked.swap(false, Relaxed) {
             waiting_since = Instant::now();
         }

@@ -13,7 +13,7 @@ use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncWrite, Interest};
 use tokio::net::TcpStream;
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 /// A closing client is listened to until it has been quiet this long, and at most ten times that.
 const LINGER: Duration = Duration::from_millis(500);
@@ -51,7 +51,7 @@ impl ClientSocket {
     ///
     /// `TCP_USER_TIMEOUT` would be simpler, but it also kills a live client that is slow to read.
     pub(super) async fn vanished(&self, limit: Duration) {
-        let probe = (limit / 3).max(Duration::from_secs(1));
+        let (probe, began) = ((limit / 3).max(Duration::from_secs(1)), Instant::now());
         // Most connections are over before this, and are spared the system calls.
         sleep(probe).await;
         let keepalive = TcpKeepalive::new().with_time(probe).with_interval(probe).with_retries(3);
@@ -68,7 +68,8 @@ impl ClientSocket {
                 }
                 return;
             }
-            let silence = Duration::from_millis(last_data.min(last_ack).into());
+            // Under an earlier, longer limit, a live client may have been quiet without being asked.
+            let silence = Duration::from_millis(last_data.min(last_ack).into()).min(began.elapsed());
             if silence >= limit && (unacknowledged > 0 || unanswered_probes > 1) {
                 return;
             }

@@ -2,8 +2,8 @@ use std::time::Duration;
 
 use futures::future::{BoxFuture, Shared};
 use futures::{FutureExt, TryFutureExt};
-use http::HeaderValue;
-use http_body_util::BodyExt;
+use http::{HeaderValue, Response};
+use hyper::body::Incoming;
 use hyper::client::conn::http2;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use parking_lot::Mutex;
@@ -12,9 +12,10 @@ use tracing::{debug, info};
 use understudy_core::{Instant, Member};
 use understudy_peer::{Network, Service};
 
-use super::{FAILURE, JOB, LOAD, MAX_FRAME_BYTES, MAX_LINK_HEAD_BYTES, keep_alive, parse_failure};
-use crate::balance::{REPORT_LIFE, Report, Share, Tally, work_of};
-use crate::message::{Body, BoxError, Duty, Failure, Reply, Request, headers};
+use super::watchdog::{PING_AFTER, PING_TIMEOUT, Watchdog};
+use super::{FAILURE, JOB, LOAD, MAX_FRAME_BYTES, MAX_LINK_HEAD_BYTES, parse_failure};
+use crate::balance::{REPORT_LIFE, Report, Tally, work_of};
+use crate::message::{Body, BoxError, Duty, Failure, Reply, Request, counted, headers};
 use crate::port::PortState;
 use crate::transport::{Reads, SHARED_WINDOW, STREAM_WINDOW, Scope, Upstream, http2_failure};
 
@@ -29,7 +30,7 @@ pub(crate) struct Link {
     /// The work that this entry point has in flight there.
     pub sent: Tally,
     network: Network,
-    pub(super) dead_after: Mutex<Duration>,
+    watchdog: Watchdog,
     connection: Mutex<Option<Connection>>,
     heard: Mutex<Option<(Report, Instant)>>,
 }
@@ -43,12 +44,12 @@ struct Connection {
 }
 
 impl Link {
-    pub(super) fn new(member: Member, network: Network, dead_after: Duration) -> Self {
+    pub(super) fn new(member: Member, network: Network, watchdog: Watchdog) -> Self {
         Self {
             member,
             sent: Tally::default(),
             network,
-            dead_after: Mutex::new(dead_after),
+            watchdog,
             connection: Mutex::default(),
             heard: Mutex::default(),
         }
@@ -74,7 +75,7 @@ impl Link {
             () = give_up => return Err(Failure::Refused),
         };
         request.headers_mut().insert(JOB, port.jobs.of(duty));
-        self.exchange(sender, request, Some(work)).await
+        Ok(self.exchange(sender, request).await?.map(|body| counted(body, work)))
     }
 
     /// Whether the member would take a request as primary. It also brings a fresh report.
@@ -112,23 +113,26 @@ impl Link {
         }
     }
 
-    async fn probe(&self, connection: Connection, job: HeaderValue) -> Result<Reply, Failure> {
+    async fn probe(&self, connection: Connection, job: HeaderValue) -> Result<(), Failure> {
         let mut request = Request::default();
         request.headers_mut().insert(JOB, job);
-        self.exchange(connection.sender.await, request, None).await
+        self.exchange(connection.sender.await, request).await.map(drop)
     }
 
     async fn exchange(
         &self,
-        sender: Option<Sender>,
+        mut sender: Option<Sender>,
         request: Request,
-        work: Option<Share>,
-    ) -> Result<Reply, Failure> {
-        let reply = match sender {
-            Some(mut it) => it.try_send_request(request).await.map_err(|it| http2_failure(&it)),
+    ) -> Result<Response<Incoming>, Failure> {
+        let reply = match &mut sender {
+            Some(it) => it.try_send_request(request).await.map_err(|it| http2_failure(&it)),
             None => Err(Failure::Unreachable),
         };
-        let mut reply = reply.inspect_err(|_| *self.heard.lock() = None)?;
+        // One client's broken upload says nothing of the member.
+        if reply.is_err() && sender.is_none_or(|sender| sender.is_closed()) {
+            *self.heard.lock() = None;
+        }
+        let mut reply = reply?;
         let report = reply.headers_mut().remove(LOAD);
         if let Some(report) = report.and_then(|report| Report::parse(report.to_str().ok()?)) {
             *self.heard.lock() = Some((report, Instant::now()));
@@ -137,9 +141,7 @@ impl Link {
             return Err(parse_failure(failure));
         }
         *reply.version_mut() = http::Version::HTTP_11;
-        // The closure keeps the work counted for as long as the body lives.
-        let counted = move |error| (&work, BoxError::from(error)).1;
-        Ok(reply.map(|body| body.map_err(counted).boxed_unsync()))
+        Ok(reply)
     }
 
     fn connection(&self) -> Connection {
@@ -153,12 +155,11 @@ impl Link {
 
     fn connect(&self) -> Connection {
         let (reads, scope) = (Reads::default(), Scope::default());
-        let (ping_after, ping_timeout) = keep_alive(*self.dead_after.lock());
         let mut builder = http2::Builder::new(scope.clone());
         builder
             .timer(TokioTimer::new())
-            .keep_alive_interval(ping_after)
-            .keep_alive_timeout(ping_timeout)
+            .keep_alive_interval(PING_AFTER)
+            .keep_alive_timeout(PING_TIMEOUT)
             .keep_alive_while_idle(true)
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(SHARED_WINDOW)
@@ -167,12 +168,14 @@ impl Link {
             .max_header_list_size(MAX_LINK_HEAD_BYTES)
             .max_local_error_reset_streams(None);
         let (network, ip) = (self.network.clone(), self.member.ip);
-        let (counted, owner) = (reads.clone(), scope.clone());
+        let (heard, owner, watchdog) = (reads.clone(), scope.clone(), self.watchdog.clone());
         let connecting = async move {
             let stream = network.connect(ip, Service::TRAFFIC).await?;
-            let io = TokioIo::new(Upstream::new(stream, counted, None));
+            let io = TokioIo::new(Upstream::new(stream, heard.clone(), None));
             let (sender, driver) = builder.handshake(io).await?;
             owner.spawn(driver);
+            // This outlives the driver, which ends at a GOAWAY while streams may go on.
+            owner.clone().spawn(watchdog.silence(heard).map(move |()| owner.0.cancel()));
             Ok::<_, BoxError>(sender)
         };
         let connecting = connecting.inspect_err(move |error| debug!(%ip, %error, "no link"));

@@ -7,7 +7,7 @@ use understudy_core::{Member, View};
 use understudy_peer::Network;
 
 use super::Link;
-use crate::Timeouts;
+use super::watchdog::Watchdog;
 use crate::balance::REPORT_LIFE;
 
 /// How long a member that the view has dropped has to show that it lives.
@@ -23,20 +23,20 @@ pub(crate) fn others(view: &View) -> impl Iterator<Item = &Member> {
 
 /// The links to the members in the view.
 pub(crate) struct Links {
+    pub watchdog: Watchdog,
     network: Network,
     state: Mutex<State>,
 }
 
+#[derive(Default)]
 struct State {
     links: Vec<Arc<Link>>,
     primary: Option<Member>,
-    dead_after: Duration,
 }
 
 impl Links {
     pub(crate) fn new(network: Network) -> Self {
-        let dead_after = Timeouts::default().dead_peer;
-        Self { network, state: Mutex::new(State { links: Vec::new(), primary: None, dead_after }) }
+        Self { watchdog: Watchdog::default(), network, state: Mutex::default() }
     }
 
     pub(crate) fn to(&self, member: &Member) -> Arc<Link> {
@@ -44,19 +44,17 @@ impl Links {
         if let Some(link) = state.links.iter().find(|link| link.member == *member) {
             return link.clone();
         }
-        let link = Arc::new(Link::new(member.clone(), self.network.clone(), state.dead_after));
+        let link = Arc::new(Link::new(member.clone(), self.network.clone(), self.watchdog.clone()));
         state.links.push(link.clone());
         link
     }
 
     /// Challenges the members that `view` has dropped or replaced, instead of waiting for TCP.
-    pub(crate) fn follow(&self, view: &View, dead_after: Duration) {
+    pub(crate) fn follow(&self, view: &View) {
         let mut state = self.state.lock();
-        state.dead_after = dead_after;
         let former = std::mem::replace(&mut state.primary, view.primary.clone());
         let replaced = former.filter(|former| view.primary.as_ref() != Some(former));
         state.links.retain(|link| {
-            *link.dead_after.lock() = dead_after;
             let present = others(view).any(|it| *it == link.member);
             if !present || replaced.as_ref() == Some(&link.member) {
                 let grace = if present { REPLACED_GRACE } else { DROPPED_GRACE };

@@ -2,6 +2,8 @@ use std::convert::Infallible;
 use std::pin::pin;
 use std::sync::Arc;
 
+use futures::FutureExt;
+use futures::future::select;
 use http::HeaderValue;
 use hyper::body::Incoming;
 use hyper::server::conn::http2;
@@ -10,32 +12,36 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use tracing::debug;
 use understudy_peer::{Listener, Stream};
 
+use super::watchdog::{PING_AFTER, PING_TIMEOUT};
 use super::{FAILURE, JOB, LOAD, MAX_FRAME_BYTES, MAX_LINK_HEAD_BYTES};
-use super::{failure_name, keep_alive, parse_job};
+use super::{failure_name, parse_job};
 use crate::balance::Tally;
 use crate::message::{Failure, REPLAY_BYTES, Reply, boxed};
 use crate::proxy::Shared;
-use crate::transport::{SHARED_WINDOW, STREAM_WINDOW, Scope};
+use crate::seldom::seldom;
+use crate::transport::{SHARED_WINDOW, Reads, STREAM_WINDOW, Scope, Upstream};
 
 /// Serves the other members' entry points.
 pub(crate) async fn accept(shared: Arc<Shared>, mut listener: Listener) {
     while let Some((stream, _)) = shared.stopping.run_until_cancelled(listener.accept()).await {
-        let serving = serve(shared.clone(), stream);
+        let reads = Reads::default();
+        let silence = seldom(shared.links.watchdog.clone().silence(reads.clone()));
+        let serving = Box::pin(serve(shared.clone(), Upstream::new(stream, reads, None)));
+        let serving = select(serving, silence).map(drop);
         shared.connections.spawn(shared.stopped.clone().run_until_cancelled_owned(serving));
     }
 }
 
-async fn serve(shared: Arc<Shared>, stream: Stream) {
+async fn serve(shared: Arc<Shared>, stream: Upstream<Stream>) {
     // Work for a member that is gone must end at once, even where nothing is being read or written.
     let scope = Scope::default();
     let _abandon = scope.0.clone().drop_guard();
     let origin = Arc::new(Tally::default());
     let service = service_fn(|request| answer(shared.clone(), origin.clone(), request));
-    let (ping_after, ping_timeout) = keep_alive(shared.dead_member());
     let connection = http2::Builder::new(scope)
         .timer(TokioTimer::new())
-        .keep_alive_interval(ping_after)
-        .keep_alive_timeout(ping_timeout)
+        .keep_alive_interval(PING_AFTER)
+        .keep_alive_timeout(PING_TIMEOUT)
         .initial_stream_window_size(REPLAY_BYTES)
         .initial_connection_window_size(SHARED_WINDOW)
         .max_send_buf_size(STREAM_WINDOW as usize)

@@ -67,6 +67,15 @@ pub(crate) fn restore_upgrade(headers: &mut HeaderMap) -> bool {
     true
 }
 
+/// Whether the request's credentials log in the connection that carries it, not just itself.
+pub(crate) fn authenticates_connection(headers: &HeaderMap) -> bool {
+    headers.get_all(header::AUTHORIZATION).iter().any(|credentials| {
+        let scheme = credentials.as_bytes().split(u8::is_ascii_whitespace).next();
+        let is = |name: &[u8]| scheme.is_some_and(|scheme| scheme.eq_ignore_ascii_case(name));
+        is(b"NTLM") || is(b"Negotiate")
+    })
+}
+
 pub(crate) fn content_length(headers: &HeaderMap) -> Option<u64> {
     headers.get(header::CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
 }

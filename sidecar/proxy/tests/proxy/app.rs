@@ -75,7 +75,7 @@ impl App {
         self.listen(HTTP, |app, socket| async move {
             let service = service_fn(|request| app.clone().answer(request));
             let mut server = auto::Builder::new(TokioExecutor::new());
-            server.http2().max_header_list_size(1 << 16);
+            server.http2().max_header_list_size(1 << 16).max_concurrent_streams(100);
             let _ = server.serve_connection_with_upgrades(TokioIo::new(socket), service).await;
         });
         // Sends its number, echoes, and says goodbye after the client's half-close.

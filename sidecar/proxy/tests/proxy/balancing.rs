@@ -1,11 +1,12 @@
 use std::collections::BTreeSet;
 
 use http::{HeaderName, Method, Request};
+use tokio::io::AsyncWriteExt;
 use tokio::task::JoinSet;
 use understudy_proxy::{Affinity, AppLoad, Balancing, Destination, Policy, Route};
 
 use crate::app::Body;
-use crate::client::{app_of, get, post};
+use crate::client::{app_of, get, post, read_head};
 use crate::group::{Group, Pod, far_off, ms, soon, until};
 
 pub(crate) fn everything_to(to: Destination) -> Policy {
@@ -229,4 +230,32 @@ async fn a_worker_that_fails_fast_is_rested_until_it_recovers() {
     assert!(group.deliveries()[1] < 12, "{:?}", group.deliveries());
     group[1].app.answer_with(200);
     group[0].comes_to_use(&[1, 2]).await;
+}
+
+#[tokio::test]
+async fn the_jobs_of_a_killed_worker_all_move_though_they_are_more_than_the_budget() {
+    let mut group = pool(2, &everything_to(Destination::Workers)).await;
+    let jobs: Vec<_> = (0..200).map(|_| group[0].send(get("/wait"))).collect();
+    until(|| group.deliveries() == [0, 100, 100]).await;
+    group.pods[2].exit();
+    group[1].app.proceed(200);
+    for job in jobs {
+        assert_eq!(app_of(&job.await.unwrap()), 1);
+    }
+}
+
+#[tokio::test]
+async fn a_broken_upload_moves_no_other_clients_session() {
+    let policy = Policy { affinity: Some(Affinity::ClientIp), ..by_load() };
+    let group = pool(2, &policy).await;
+    let home = app_of(&group[0].call(get("/")).await);
+    for _ in 0..10 {
+        let seen = group.deliveries()[home];
+        let head = "POST / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n";
+        let mut upload = group[0].say(head).await;
+        until(|| group.deliveries()[home] > seen).await;
+        upload.write_all(b"not a chunk\r\n").await.unwrap();
+        assert!(read_head(&mut upload).await.starts_with("HTTP/1.1 400"));
+        assert_eq!(app_of(&group[0].call(get("/")).await), home);
+    }
 }

@@ -92,3 +92,20 @@ async fn requests_past_the_limit_are_not_held_and_one_whose_client_left_is_dropp
     assert_eq!(app_of(&patient.await.unwrap()), 0);
     assert_eq!(group.deliveries(), [1, 0]);
 }
+
+#[tokio::test]
+async fn long_unfinished_heads_share_one_budget_which_short_ones_do_not_need() {
+    let group = limited(Limits { unfinished_head_bytes: 100_000, ..Limits::default() }).await;
+    let start = |length| format!("GET / HTTP/1.1\r\nHost: a\r\nLong: {}", "x".repeat(length));
+    let mut clients = Vec::new();
+    for length in [45_000, 45_000, 45_000, 45_000, 100] {
+        clients.push(group[0].say(&start(length)).await);
+    }
+    let cut_off = r#"proxy_rejections_total{port="http",reason="TooManySlowHeads"}"#;
+    until(|| group[0].metric(cut_off) == 2.0).await;
+    for client in &mut clients {
+        _ = client.write_all(b"\r\n\r\n").await;
+        _ = soon(client.read_u8()).await;
+    }
+    assert_eq!(group.deliveries(), [3, 0]);
+}

@@ -199,3 +199,17 @@ async fn exchanges_with_a_frozen_primary_end_or_are_retried_when_the_view_replac
         assert_eq!(group.deliveries(), [2, 2]);
     }
 }
+
+#[tokio::test]
+async fn a_shorter_dead_peer_applies_to_open_links_and_ends_only_those_that_are_silent() {
+    let group = Group::start(3).await;
+    let (_lost, (mut idle, _)) = (group[1].stream().await, group[2].stream().await);
+    let timeouts = Timeouts { dead_peer: ms(2000), ..Timeouts::default() };
+    group.set_policy(&Policy { timeouts, ..Policy::default() });
+    let (_frozen, since) = (group[1].freeze(), std::time::Instant::now());
+    until(|| group[0].app.connections() == 1).await;
+    assert!(since.elapsed() < Timeouts::default().dead_peer / 2);
+    tokio::time::sleep(ms(1000)).await;
+    idle.write_u8(7).await.unwrap();
+    assert_eq!(idle.read_u8().await.unwrap(), 7);
+}

@@ -294,3 +294,37 @@ async fn pauses_between_requests_within_a_head_and_before_reading_a_reply_lose_n
     }
     assert!(group[0].app.seen().iter().map(|seen| &seen.target).eq(["/a", "/b", "/c"]));
 }
+
+#[tokio::test]
+async fn the_app_never_takes_a_client_for_localhost() {
+    let group = Group::start(1).await;
+    let app = group[0].impersonate_app().await;
+    let _reply = group[0].send(get("/"));
+    assert_eq!(soon(app.accept()).await.unwrap().1.ip(), group[0].member.ip);
+}
+
+#[tokio::test]
+async fn a_connection_that_one_client_has_logged_in_serves_no_other() {
+    let group = Group::start(1).await;
+    let app = group[0].impersonate_app().await;
+    let _first = group[0].say("GET / HTTP/1.1\r\nHost: a\r\nAuthorization: ntlm x\r\n\r\n").await;
+    let mut logged_in = soon(app.accept()).await.unwrap().0;
+    read_head(&mut logged_in).await;
+    logged_in.write_all(b"HTTP/1.1 204 No Content\r\n\r\n").await.unwrap();
+    until(|| group[0].metric(r#"proxy_requests_total{port="http",code="2xx"}"#) == 1.0).await;
+    let _second = group[0].send(get("/"));
+    assert_eq!(read_rest(&mut logged_in).await, "");
+}
+
+#[tokio::test]
+async fn open_streams_of_other_clients_do_not_use_up_the_apps_limit_for_one_connection() {
+    let group = Group::start(1).await;
+    let mut streams = Vec::new();
+    for _ in 0..3 {
+        let mut client = http2(group[0].at(GRPC)).await;
+        for _ in 0..70 {
+            streams.push(soon(client.send_request(get("http://test/pieces"))).await.unwrap());
+        }
+    }
+    assert_eq!(group[0].app.connections(), 3);
+}
