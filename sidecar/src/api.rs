@@ -34,7 +34,12 @@ struct Options {
     watch: Option<String>,
 }
 
-pub(crate) fn routes(senses: Senses, mandate: Mandate, replication: Replication, proxy: Proxy) -> Router {
+pub(crate) fn routes(
+    senses: Senses,
+    mandate: Mandate,
+    replication: Replication,
+    proxy: Proxy,
+) -> Router {
     Router::new()
         .route("/v1/status", get(status))
         .route("/v1/member", get(member))
@@ -84,5 +89,7 @@ async fn member(State(mut member): State<Member>) -> Json<Value> {
         Some(app) if app.settled.is_some() => "StandingBy",
         Some(_) => "Restarting",
     };
-    Json(json!({"app": app, "logIndex": member.replication.log.last(), "load": member.proxy.load()}))
+    Json(
+        json!({"app": app, "logIndex": member.replication.log.last(), "load": member.proxy.load()}),
+    )
 }

@@ -67,7 +67,8 @@ async fn main() -> anyhow::Result<()> {
 
     let mut registry = Registry::with_prefix("understudy");
     proxy.register_metrics(&mut registry);
-    let routes = api::routes(senses.clone(), election.mandate.clone(), replication.clone(), proxy.clone());
+    let routes =
+        api::routes(senses.clone(), election.mandate.clone(), replication.clone(), proxy.clone());
     api::serve(routes.merge(proxy.api())).await?;
     admin.attach(senses.clone(), election.mandate.clone(), registry);
 

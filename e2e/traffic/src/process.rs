@@ -70,11 +70,13 @@ pub fn output(command: &mut Command) -> Result<String> {
     Ok(printed)
 }
 
-/// A command from words that have no spaces in them.
+/// A command from words that have no spaces in them, which also finds what `make tools` installs.
 pub fn command(line: &str) -> Command {
     let mut words = line.split_whitespace();
     let mut command = Command::new(words.next().unwrap_or_default());
-    command.args(words);
+    let variable = |name| std::env::var(name).unwrap_or_default();
+    let tools = std::env::var("TOOLS").unwrap_or(variable("HOME") + "/.cache/understudy");
+    command.args(words).env("PATH", format!("{}:{tools}/bin:/usr/sbin", variable("PATH")));
     command
 }
 

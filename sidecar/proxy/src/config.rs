@@ -57,7 +57,12 @@ pub struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { connections: 16_384, held: 4096, head_timeout: Duration::from_secs(75), unfinished_head_bytes: 16 << 20 }
+        Self {
+            connections: 16_384,
+            held: 4096,
+            head_timeout: Duration::from_secs(75),
+            unfinished_head_bytes: 16 << 20,
+        }
     }
 }
 

@@ -3,7 +3,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
-use understudy_traffic::member::{APP_HTTP2, GRPC, Group, HTTP, TCP};
+use understudy_traffic::member::{APP, APP_HTTP2, GRPC, Group, HTTP, TCP};
 use understudy_traffic::peers::{LARGE_BYTES, file_server};
 use understudy_traffic::process::{Process, command, output};
 
@@ -22,6 +22,40 @@ message Pair { string value = 5; }
 message Change { Pair pair = 2; }
 message Changes { bool created = 3; repeated Change changes = 11; }
 "#;
+
+/// An echo server and its clients. The arguments are the server's host and port, and the URLs.
+const WEBSOCKETS: &str = r#"
+import asyncio, os, sys, websockets
+
+async def echo(socket):
+    async for message in socket:
+        await socket.send(message)
+    await socket.close()
+
+async def main(host, port, *urls):
+    async with websockets.serve(echo, host, int(port), subprotocols=["chat"]):
+        for url in urls:
+            async with websockets.connect(url, subprotocols=["chat"]) as socket:
+                for message in ["text", b"", os.urandom(900_000)]:
+                    await socket.send(message)
+                    assert await socket.recv() == message
+                await (await socket.ping())
+                await socket.close(4000)
+                print(socket.subprotocol, socket.extensions[0].name, socket.close_code)
+
+asyncio.run(asyncio.wait_for(main(*sys.argv[1:]), 60))
+"#;
+
+#[test]
+fn pythons_websockets_negotiate_echo_and_close_through_one_sidecar_and_two() -> Result<()> {
+    let group = Group::on_loopback(14, 2);
+    let _members = group.start(member)?;
+    let mut python = command("/usr/bin/python3 -c");
+    python.args([WEBSOCKETS, &group.ips[0].to_string(), &APP.to_string()]);
+    python.args([0, 1].map(|entry| format!("ws://{}/", group.at(entry, HTTP))));
+    assert_eq!(output(&mut python)?, "chat permessage-deflate 4000\n".repeat(2));
+    Ok(())
+}
 
 #[test]
 fn curl_and_h2load_reach_nginx_by_every_protocol() -> Result<()> {

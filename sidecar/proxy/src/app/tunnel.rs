@@ -4,8 +4,8 @@ use std::io;
 use std::pin::pin;
 
 use bytes::Bytes;
-use http::header::UPGRADE;
 use http::StatusCode;
+use http::header::UPGRADE;
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 use tokio::net::tcp::OwnedWriteHalf;

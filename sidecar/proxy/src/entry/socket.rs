@@ -69,7 +69,8 @@ impl ClientSocket {
                 return;
             }
             // Under an earlier, longer limit, a live client may have been quiet without being asked.
-            let silence = Duration::from_millis(last_data.min(last_ack).into()).min(began.elapsed());
+            let silence =
+                Duration::from_millis(last_data.min(last_ack).into()).min(began.elapsed());
             if silence >= limit && (unacknowledged > 0 || unanswered_probes > 1) {
                 return;
             }

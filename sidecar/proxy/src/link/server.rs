@@ -19,7 +19,7 @@ use crate::balance::Tally;
 use crate::message::{Failure, REPLAY_BYTES, Reply, boxed};
 use crate::proxy::Shared;
 use crate::seldom::seldom;
-use crate::transport::{SHARED_WINDOW, Reads, STREAM_WINDOW, Scope, Upstream};
+use crate::transport::{Reads, SHARED_WINDOW, STREAM_WINDOW, Scope, Upstream};
 
 /// Serves the other members' entry points.
 pub(crate) async fn accept(shared: Arc<Shared>, mut listener: Listener) {
