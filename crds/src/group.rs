@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::GoDuration;
 use crate::duration::between;
+use crate::sessions::{MinInSync, Sessions};
 use crate::status::GroupStatus;
 use crate::validation::rule;
 
@@ -59,6 +60,9 @@ pub struct ReplicationGroupSpec {
 
     /// How a primary is chosen and replaced.
     pub election: Election,
+    /// With fewer in-sync members, the primary included, no write is acknowledged. Two keeps every
+    /// acknowledged write on two volumes, and stops writes while only one member is left.
+    pub min_in_sync: MinInSync,
 
     /// The pod's volume on which a member keeps its identity and its log. By default, the volume
     /// of the first `files` path, else an emptyDir. With one, a group whose in-sync members are all
@@ -67,6 +71,8 @@ pub struct ReplicationGroupSpec {
     #[schemars(length(min = 1, max = 63))]
     pub state_volume: Option<String>,
 
+    /// Sessions, keys and locks, which every sidecar serves.
+    pub sessions: Sessions,
     /// Commands that run in the app's container, for an app that replicates its own data.
     pub hooks: Hooks,
 

@@ -12,6 +12,7 @@ pub mod names;
 mod pod_settings;
 pub mod policy;
 mod roster;
+pub mod sessions;
 pub mod status;
 mod validation;
 pub mod watching;

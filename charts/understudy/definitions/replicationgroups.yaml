@@ -172,6 +172,16 @@ spec:
                     - message: must be between 100ms and 1h
                       rule: "!self.matches('^([0-9]{1,6}([.][0-9]{1,9})?(ns|us|µs|ms|s|m|h))+$') || (duration(self) >= duration('100ms') && duration(self) <= duration('1h'))"
                 type: object
+              minInSync:
+                default: 1
+                description: >-
+                  With fewer in-sync members, the primary included, no write is acknowledged. Two
+                  keeps every acknowledged write on two volumes, and stops writes while only one
+                  member is left.
+                format: uint16
+                maximum: 64.0
+                minimum: 1.0
+                type: integer
               notify:
                 description: Gateways that each new primary tells who it is.
                 items:
@@ -239,6 +249,50 @@ spec:
                   rule: self.all(a, self.exists_one(b, a.name == b.name))
                 - message: each port number may be listed only once
                   rule: self.all(a, self.exists_one(b, a.port == b.port))
+              sessions:
+                default:
+                  expose: false
+                  maxTimeout: 60s
+                  minTimeout: 1s
+                  zookeeper: false
+                description: Sessions, keys and locks, which every sidecar serves.
+                properties:
+                  expose:
+                    default: false
+                    description: >-
+                      Lets other pods use sessions, keys and locks through the Service
+                      `<group>-sessions`, with the token in the Secret of that name.
+                    type: boolean
+                  maxTimeout:
+                    default: 60s
+                    description: A session that asks for a longer timeout gets this one.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration with a unit and no sign, such as 500ms, 2s or 1m30s
+                      rule: self.matches('^([0-9]{1,6}([.][0-9]{1,9})?(ns|us|µs|ms|s|m|h))+$')
+                    - message: must be between 1s and 24h
+                      rule: "!self.matches('^([0-9]{1,6}([.][0-9]{1,9})?(ns|us|µs|ms|s|m|h))+$') || (duration(self) >= duration('1s') && duration(self) <= duration('24h'))"
+                  minTimeout:
+                    default: 1s
+                    description: A session that asks for a shorter timeout gets this one.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration with a unit and no sign, such as 500ms, 2s or 1m30s
+                      rule: self.matches('^([0-9]{1,6}([.][0-9]{1,9})?(ns|us|µs|ms|s|m|h))+$')
+                    - message: must be between 1s and 24h
+                      rule: "!self.matches('^([0-9]{1,6}([.][0-9]{1,9})?(ns|us|µs|ms|s|m|h))+$') || (duration(self) >= duration('1s') && duration(self) <= duration('24h'))"
+                  zookeeper:
+                    default: false
+                    description: >-
+                      Also serves the same sessions and keys in ZooKeeper's protocol, on
+                      127.0.0.1:2181.
+                    type: boolean
+                type: object
+                x-kubernetes-validations:
+                - message: minTimeout must not be above maxTimeout
+                  rule: duration(self.minTimeout) <= duration(self.maxTimeout)
               standby:
                 default: Cold
                 description: "Cold: the app runs on the primary only. Hot: it runs on every member."

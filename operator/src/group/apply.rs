@@ -193,7 +193,7 @@ impl Pass<'_> {
     }
 }
 
-fn only(object: &ObjectMeta) -> DeleteParams {
+pub(super) fn only(object: &ObjectMeta) -> DeleteParams {
     let (uid, resource_version) = (object.uid.clone(), object.resource_version.clone());
     DeleteParams::default().preconditions(Preconditions { uid, resource_version })
 }

@@ -23,7 +23,8 @@ const TOKEN_ACCOUNT: &str = "understudy.dev/token-account";
 const SHORTEST_TOKEN: Duration = Duration::from_secs(600);
 
 impl Pass<'_> {
-    pub(super) async fn ensure_credentials(&self) -> Result<(), Error> {
+    /// Returns an object that the group needs, if its name is somebody else's.
+    pub(super) async fn ensure_credentials(&self) -> Result<Option<String>, Error> {
         let (name, params) = (object_name(&self.group.name_any()), PostParams::default());
         let lifetime = self.reconciler.operator.config.credential_lifetime;
         let (secrets, accounts) = (self.api::<Secret>(), self.api::<ServiceAccount>());
@@ -56,13 +57,8 @@ impl Pass<'_> {
                     .insert(API_TOKEN.into(), ByteString(granted.token.into()));
             }
         }
-        match stored {
-            None => _ = secrets.create(&params, &secret).await?,
-            Some(stored) if stored != secret => {
-                _ = secrets.replace(&name, &params, &secret).await?
-            }
-            Some(_) => {}
-        }
-        Ok(())
+        let conflict = self.ensure_exposure(secret.data.get_or_insert_default()).await?;
+        self.store_secret(stored, secret).await?;
+        Ok(conflict)
     }
 }

@@ -6,6 +6,7 @@ mod findings;
 mod members;
 mod objects;
 mod observe;
+mod sessions;
 mod status;
 mod watch;
 
@@ -104,10 +105,10 @@ impl Pass<'_> {
 
         let observed = self.observe(pods, &lease, record).await?;
         let roster = members::roster(self.group, &observed);
-        let conflicts =
+        let mut conflicts =
             self.apply_objects(objects::desired(self.group, &roster, &observed)).await?;
         if conflicts.is_empty() {
-            self.ensure_credentials().await?;
+            conflicts.extend(self.ensure_credentials().await?);
         }
         self.clear_orphaned_reports(&observed).await?;
 

@@ -7,9 +7,11 @@ use kube::core::{ApiResource, DynamicObject, ObjectMeta, Selector, SelectorExt};
 use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 use understudy_crds::names::{GROUP_LABEL, MEMBER_LABEL, ROLE_LABEL, object_name};
+use understudy_crds::sessions::exposed_name;
 use understudy_crds::{Protocol, ReplicationGroup, Roster, status};
 
 use super::observe::Observed;
+use super::sessions;
 
 pub(super) struct Desired {
     pub(super) kind: ApiResource,
@@ -83,6 +85,12 @@ pub(super) fn desired(
             &format!("{group_name}-primary"),
             service(group, primary),
             has_ports,
+        ),
+        object::<Service>(
+            group,
+            &exposed_name(&group_name),
+            sessions::service(group),
+            group.spec.sessions.expose,
         ),
         object::<PodDisruptionBudget>(group, &name, budget, !user_has_budget(observed)),
     ]
