@@ -2,6 +2,7 @@
 //!
 //! A failure here is a panic with a message, since every caller is a test, a benchmark or the demo.
 
+pub mod clients;
 pub mod cluster;
 pub mod http;
 mod load;

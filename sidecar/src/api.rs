@@ -40,10 +40,12 @@ pub(crate) fn routes(
     replication: Replication,
     proxy: Proxy,
 ) -> Router {
+    let sessions = understudy_sessions::http::local(replication.sessions.clone());
     Router::new()
         .route("/v1/status", get(status))
         .route("/v1/member", get(member))
         .with_state(Member { senses, mandate, replication, proxy })
+        .merge(sessions)
 }
 
 pub(crate) async fn serve(routes: Router) -> std::io::Result<()> {

@@ -17,9 +17,14 @@ pub(crate) fn path(key: &str) -> PathBuf {
 }
 
 pub(crate) fn read() -> io::Result<Credentials> {
+    read_under("")
+}
+
+/// The certificate whose keys in the Secret start with `prefix`.
+pub(crate) fn read_under(prefix: &str) -> io::Result<Credentials> {
     // The kubelet swaps this link, so following it once gives files that belong together.
     let version = path("..data").canonicalize()?;
-    let read = |key| std::fs::read_to_string(version.join(key));
+    let read = |key| std::fs::read_to_string(version.join(format!("{prefix}{key}")));
     Ok(Credentials {
         authorities: read(secret::AUTHORITIES)?,
         certificate: read(secret::CERTIFICATE)?,

@@ -15,6 +15,7 @@ mod notify;
 mod pod;
 mod replication;
 mod reporter;
+mod sessions;
 mod state;
 mod traffic;
 
@@ -67,6 +68,7 @@ async fn main() -> anyhow::Result<()> {
 
     let mut registry = Registry::with_prefix("understudy");
     proxy.register_metrics(&mut registry);
+    replication.sessions.register_metrics(&mut registry);
     let routes =
         api::routes(senses.clone(), election.mandate.clone(), replication.clone(), proxy.clone());
     api::serve(routes.merge(proxy.api())).await?;

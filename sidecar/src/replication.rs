@@ -3,19 +3,23 @@
 use std::sync::Arc;
 
 use tokio::sync::watch;
-use understudy_core::{Progress, Term};
+use understudy_core::{Problem, Progress, Term};
 use understudy_crds::status::REDUNDANT;
-use understudy_log::{Log, Running, Settings};
+use understudy_log::{Lane, Log, Running, Settings};
 use understudy_peer::Network;
+use understudy_sessions::Sessions;
 
 use crate::elector::ElectionHandle;
 use crate::kubernetes::Kubernetes;
 use crate::pod::Pod;
 use crate::reporter::Problems;
+use crate::sessions;
 
 #[derive(Clone)]
 pub(crate) struct Replication {
     pub(crate) log: Log,
+    pub(crate) sessions: Sessions,
+    closed_ports: watch::Receiver<Vec<Problem>>,
     _running: Arc<Running>,
 }
 
@@ -28,10 +32,15 @@ impl Replication {
     ) -> anyhow::Result<Self> {
         let (view, mandate) = (election.view.clone(), election.mandate.clone());
         let directory = pod.settings.state_directory.join("log");
-        let settings = kubernetes.derive(|_| Settings::default());
+        let settings = kubernetes.derive(|roster| Settings {
+            min_in_sync: roster.spec.min_in_sync.0.into(),
+            ..Settings::default()
+        });
         let log = Log::open(directory, network.clone(), view, mandate, settings).await?;
-        let running = log.start(Vec::new()).await?;
-        Ok(Self { log, _running: Arc::new(running) })
+        let sessions = sessions::new(pod, &log, kubernetes);
+        let running = log.start(vec![(Lane::Sessions, sessions.machine())]).await?;
+        let closed_ports = sessions::start(&sessions, kubernetes);
+        Ok(Self { log, sessions, closed_ports, _running: Arc::new(running) })
     }
 
     pub(crate) fn progress(&self) -> watch::Receiver<Progress> {
@@ -39,7 +48,7 @@ impl Replication {
     }
 
     pub(crate) fn problems(&self) -> Vec<Problems> {
-        vec![(REDUNDANT, self.log.problems())]
+        vec![(REDUNDANT, self.log.problems()), (REDUNDANT, self.closed_ports.clone())]
     }
 
     /// Makes this member's data all that was committed. It also undoes `hand_over`.

@@ -3,6 +3,7 @@
 mod cluster;
 mod completion;
 mod moves;
+mod sessions;
 mod status;
 mod terminal;
 
@@ -30,6 +31,8 @@ enum Command {
     Switchover(moves::Switchover),
     /// Make a member primary when those with the data are gone for good
     Promote(moves::Promote),
+    /// Show who has a session and what each holds, or end one
+    Sessions(sessions::Options),
     /// Print the script that kubectl runs for completion; save it on PATH as
     /// kubectl_complete-understudy
     Completion,
@@ -57,6 +60,7 @@ async fn run(Arguments { connection, command }: Arguments) -> anyhow::Result<()>
         Command::Status(options) => status::run(&cluster().await?, options).await,
         Command::Switchover(options) => moves::switchover(&cluster().await?, options).await,
         Command::Promote(options) => moves::promote(&cluster().await?, options).await,
+        Command::Sessions(options) => sessions::run(&cluster().await?, options).await,
         Command::Completion => terminal::print(completion::SCRIPT),
         Command::Complete { words } => terminal::print(&completion::suggest(words).await),
     }

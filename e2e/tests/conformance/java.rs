@@ -1,29 +1,7 @@
 use futures::future::join_all;
-use tokio::process::Command;
-use tokio::sync::OnceCell;
+use understudy_e2e::clients::java;
 
-use crate::stage::{PORT, Stage, run};
-
-const CLASSES: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/java");
-
-fn class_path() -> String {
-    let jars = ["zookeeper", "curator-client", "curator-framework", "curator-recipes"];
-    jars.map(|jar| format!("/usr/share/java/{jar}.jar:")).concat() + CLASSES
-}
-
-async fn java(arguments: &[&str]) -> Command {
-    static COMPILED: OnceCell<String> = OnceCell::const_new();
-    let mut javac = Command::new("javac");
-    // Debian's jars name optional ones that are absent, and lack the classes of their annotations.
-    javac.args(["-Xlint:all,-path,-classfile", "-Werror", "-encoding", "UTF-8", "-proc:none"]);
-    javac.args(["-cp", &class_path(), "-d", CLASSES]);
-    javac.args(["Stage", "Scenes", "Differential"].map(|name| format!("java/{name}.java")));
-    COMPILED.get_or_init(|| run(&mut javac)).await;
-    let mut java = Command::new("java");
-    java.args(["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp", &class_path()])
-        .args(arguments);
-    java
-}
+use crate::stage::{PORT, Stage};
 
 async fn scene(name: &str) {
     let mut scene = java(&["Scenes", name]).await;

@@ -55,7 +55,8 @@ public final class Differential {
             ServerCnxnFactory real = ServerCnxnFactory.createFactory(new InetSocketAddress("127.0.0.1", 0), 0);
             real.startup(new ZooKeeperServer(new File("."), new File("."), 3000));
             for (long seed = 0; seed < Long.parseLong(arguments[0]); seed++) {
-                compare(new Differential(List.of("127.0.0.1:" + real.getLocalPort()), seed), new Differential(Stage.SERVERS, seed));
+                Differential theirs = new Differential(List.of("127.0.0.1:" + real.getLocalPort()), seed);
+                compare(theirs, new Differential(Stage.SERVERS, seed));
             }
             System.exit(0);
         } catch (Exception | AssertionError failure) {
@@ -145,9 +146,11 @@ public final class Differential {
         } else if (kind < 92) {
             return zk.getAllChildrenNumber(path) + " " + sorted(zk.getEphemerals(root));
         } else if (kind < 95) {
-            clients[2].addWatch(path, path.endsWith("a") ? AddWatchMode.PERSISTENT : AddWatchMode.PERSISTENT_RECURSIVE);
+            boolean flat = path.endsWith("a");
+            clients[2].addWatch(path, flat ? AddWatchMode.PERSISTENT : AddWatchMode.PERSISTENT_RECURSIVE);
         } else if (kind < 98) {
-            zk.removeAllWatches(path, client == 2 ? Watcher.WatcherType.Any : pick(Watcher.WatcherType.values()), false);
+            Watcher.WatcherType type = client == 2 ? Watcher.WatcherType.Any : pick(Watcher.WatcherType.values());
+            zk.removeAllWatches(path, type, false);
         } else if (kind < 99) {
             return sorted(zk.whoAmI().stream().map(who -> who.getAuthScheme() + " " + who.getUser()).toList());
         } else {
@@ -200,10 +203,14 @@ public final class Differential {
         return switch (random.nextInt(24)) {
             case 0 -> Arrays.asList(owner);
             case 1, 2 -> Arrays.asList(owner, anyone, anyone);
-            case 3 -> Arrays.asList(new ACL(Perms.ALL, new Id("ip", pick(new String[] {"127.0.0.0/8", "10.0.0.1", "x"}))));
-            case 4 -> Arrays.asList(new ACL(Perms.ALL, new Id(pick(new String[] {"digest", "world", "nonsense"}), "bob")));
+            case 3 -> only("ip", pick(new String[] {"127.0.0.0/8", "10.0.0.1", "x"}));
+            case 4 -> only(pick(new String[] {"digest", "world", "nonsense"}), "bob");
             default -> Ids.OPEN_ACL_UNSAFE;
         };
+    }
+
+    private static List<ACL> only(String scheme, String id) {
+        return Arrays.asList(new ACL(Perms.ALL, new Id(scheme, id)));
     }
 
     private static List<String> sorted(List<String> texts) {

@@ -1,11 +1,8 @@
-use std::process::Stdio;
 use std::time::Duration;
 
-use tempfile::TempDir;
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpListener;
 use tokio::process::Command;
-use tokio::time::timeout;
+use understudy_e2e::clients;
 use understudy_sessions::Config;
 use understudy_sessions::testkit::Troupe;
 
@@ -26,34 +23,12 @@ impl Stage {
         stage
     }
 
-    /// Runs `command` to its successful end in an empty directory, and returns its output.
-    ///
-    /// It finds the members in `SERVERS`, and at `DIRECTOR` a socket that takes [`Self::direct`]'s
-    /// commands.
     pub(crate) async fn play(&mut self, command: &mut Command) -> String {
-        let (director, dir) =
-            (TcpListener::bind("127.0.0.1:0").await.unwrap(), TempDir::new().unwrap());
-        let servers = Vec::from_iter((0..MEMBERS).map(|it| self.0.address(it, PORT).to_string()));
-        command
-            .env("SERVERS", servers.join(","))
-            .env("DIRECTOR", director.local_addr().unwrap().to_string());
-        let directing = async {
-            loop {
-                let (mut socket, mut line) =
-                    (BufReader::new(director.accept().await.unwrap().0), String::new());
-                socket.read_line(&mut line).await.unwrap();
-                let (verb, member) = line.trim().split_once(' ').unwrap();
-                self.direct(verb, member.parse().unwrap()).await;
-                socket.write_all(b".").await.unwrap();
-            }
-        };
-        tokio::select! {
-            output = run(command.current_dir(&dir)) => output,
-            never = directing => never,
-        }
+        let servers = Vec::from_iter((0..MEMBERS).map(|it| self.0.address(it, PORT)));
+        clients::play(command, &servers, async |verb, member| self.direct(verb, member).await).await
     }
 
-    pub(crate) async fn direct(&mut self, verb: &str, member: usize) {
+    async fn direct(&mut self, verb: &str, member: usize) {
         match verb {
             "isolate" => self.0.isolate(member),
             "heal" => self.0.heal(member),
@@ -102,15 +77,4 @@ impl Stage {
         let served = understudy_zookeeper::serve(listener, self.0.sessions(member).clone());
         self.0.attach(member, served);
     }
-}
-
-/// Runs `command` to its successful end, and returns its output.
-pub(crate) async fn run(command: &mut Command) -> String {
-    let output = command.stdin(Stdio::null()).kill_on_drop(true).output();
-    let output = timeout(Duration::from_secs(900), output).await.expect("the program to end");
-    let output = output.unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
-    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-    let lines = Vec::from_iter(text.lines());
-    assert!(output.status.success(), "{}", lines[lines.len().saturating_sub(150)..].join("\n"));
-    text
 }
