@@ -47,6 +47,15 @@ e2e: image harness ## Run the tests on a new local cluster; ONLY=name picks some
 e2e-again:
 	cargo test --offline $(WORKSPACE) --test cluster -- --test-threads 4 $(ONLY)
 
+.PHONY: long
+long: tools image harness ## Run the soak and the other long tests; ONLY=name picks some
+	@$(ON_CLUSTER) cargo test --offline $(WORKSPACE) --test cluster -- --ignored --nocapture \
+		--test-threads 1 $(or $(ONLY),long_)
+
+.PHONY: bench
+bench: tools ## Measure beside the peers, and rewrite docs/performance.md; ONLY=topic picks one
+	e2e/performance $(ONLY)
+
 .PHONY: generate
 generate: ## Rewrite the CRD manifests and the reference page from the types
 	GENERATE=1 cargo test $(WORKSPACE) --test manifests

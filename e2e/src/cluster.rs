@@ -24,6 +24,11 @@ pub fn state() -> PathBuf {
     std::env::var_os("CLUSTER_STATE").expect("run this under `e2e/cluster run`").into()
 }
 
+/// Where pods and the API server reach a server of the test's own.
+pub fn control_plane_ip() -> std::net::IpAddr {
+    [10, 200, 0, 10].into()
+}
+
 pub async fn client() -> Client {
     // Keeps every test away from whatever cluster the user's own kubeconfig names.
     assert_eq!(std::env::var_os("KUBECONFIG"), Some(state().join("kubeconfig").into()));

@@ -4,6 +4,7 @@
 
 pub mod clients;
 pub mod cluster;
+mod fault;
 pub mod http;
 mod load;
 mod member;
@@ -12,6 +13,7 @@ mod specimen;
 
 use std::time::Duration;
 
+pub use fault::Fault;
 pub use load::{Load, Outcome};
 pub use member::{Member, Process};
 pub use site::Site;
@@ -40,6 +42,11 @@ pub async fn within<T>(limit: Duration, what: &str, mut look: impl AsyncFnMut() 
         assert!(start.elapsed() < limit, "waited {limit:?} in vain for {what}");
         tokio::time::sleep((start.elapsed() / 20).clamp(millis(20), millis(250))).await;
     }
+}
+
+/// A count that the environment may change, for longer runs.
+pub fn sized(variable: &str, default: u64) -> u64 {
+    std::env::var(variable).map_or(default, |text| text.parse().expect(variable))
 }
 
 pub fn yaml(text: &str) -> serde_json::Value {

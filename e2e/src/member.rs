@@ -23,6 +23,8 @@ pub struct Member {
 pub struct Process(pub i32);
 
 impl Member {
+    pub const SIDECAR: &str = "/understudy-sidecar";
+
     pub fn new(pod: &Pod) -> Option<Self> {
         let status = pod.status.as_ref()?;
         let mut conditions = status.conditions.iter().flatten();
@@ -41,18 +43,25 @@ impl Member {
 
     /// The oldest of the pod's processes whose command line starts with `program`.
     pub fn process(&self, program: &str) -> Option<Process> {
-        let pids = std::fs::read_dir("/proc")
-            .ok()?
-            .filter_map(|it| it.ok()?.file_name().to_str()?.parse().ok());
         // The kubelet mounts the pod's own `hosts` file, whose path holds the UID, in each container.
         let hosts = format!("{}/etc-hosts /etc/hosts", self.uid);
-        pids.map(Process).find(|it| {
+        Process::all().find(|it| {
             it.read("cmdline").starts_with(program) && it.read("mountinfo").contains(&hosts)
         })
     }
 
     pub fn sidecar(&self) -> Process {
-        self.process("/understudy-sidecar").expect("the sidecar runs")
+        self.process(Self::SIDECAR).expect("the sidecar runs")
+    }
+
+    pub fn supervisor(&self) -> Option<Process> {
+        self.process("/.understudy/supervisor")
+    }
+
+    /// The oldest process that the supervisor has started.
+    pub fn app(&self) -> Option<Process> {
+        let parent = format!("\nPPid:\t{}\n", self.supervisor()?.0);
+        Process::all().find(|it| it.read("status").contains(&parent))
     }
 
     /// A command on the pod's own network, where the sidecar's loopback API is.
@@ -79,10 +88,13 @@ impl Member {
     }
 
     pub async fn cut_from_peers(&self) {
-        for hook in ["input", "output"] {
-            self.drop_packets(hook, "tcp dport 7302-7305").await;
-            self.drop_packets(hook, "tcp sport 7302-7305").await;
-        }
+        self.cut_from_peers_in("input").await;
+        self.cut_from_peers_in("output").await;
+    }
+
+    pub async fn cut_from_peers_in(&self, hook: &str) {
+        self.drop_packets(hook, "tcp dport 7302-7305").await;
+        self.drop_packets(hook, "tcp sport 7302-7305").await;
     }
 
     pub async fn cut_from_api_server(&self) {
@@ -95,6 +107,15 @@ impl Member {
 }
 
 impl Process {
+    fn all() -> impl Iterator<Item = Self> {
+        let entries = std::fs::read_dir("/proc").expect("Linux");
+        entries.filter_map(|it| it.ok()?.file_name().to_str()?.parse().ok().map(Self))
+    }
+
+    pub fn is_stopped(self) -> bool {
+        self.read("status").contains("State:\tT")
+    }
+
     /// One of its files in `/proc`, or nothing once it has ended.
     pub fn read(self, file: &str) -> String {
         let bytes = std::fs::read(format!("/proc/{}/{file}", self.0)).unwrap_or_default();

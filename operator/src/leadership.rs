@@ -72,11 +72,10 @@ impl Leadership {
             while deadlines.wait_for(|&until| Instant::now() < until).await.is_ok() {
                 info!("leading");
                 leading.set(1);
+                let left = || *deadline.borrow() - Instant::now();
                 let expiry = async {
-                    while let left = *deadline.borrow() - Instant::now()
-                        && !left.is_zero()
-                    {
-                        sleep(left).await;
+                    while !left().is_zero() {
+                        sleep(left()).await;
                     }
                 };
                 tokio::select! {

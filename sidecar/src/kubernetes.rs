@@ -93,6 +93,8 @@ fn client() -> anyhow::Result<Client> {
     let port = std::env::var("KUBERNETES_SERVICE_PORT")?;
     let mut config = Config::new(format!("https://{host}:{port}").parse()?);
     config.root_cert_file = Some(credentials::path(secret::API_AUTHORITY));
+    // The file takes their place, but with none at all kube would look for the system's.
+    config.root_cert = Some(Vec::new());
     config.auth_info.token_file = Some(credentials::path(secret::API_TOKEN).display().to_string());
     config.connect_timeout = Some(CALL_TIMEOUT);
     // The election decides what to do about a failed write; a retry behind its back would not.

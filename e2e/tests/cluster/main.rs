@@ -1,3 +1,14 @@
 //! The product on a real cluster. Tests whose modules start with `outage` have it to themselves.
 
+mod admission;
+mod elections;
+mod examples;
+mod faults;
+mod hooks;
+mod moves;
+mod outage_of_anything;
+mod outage_of_control_plane;
 mod outage_of_nodes;
+mod probes;
+mod serving;
+mod troubled_api;

@@ -1,4 +1,10 @@
-use understudy_e2e::{Load, Site, Specimen, cluster, http, secs, until};
+//! Nodes that lose power, or are drained.
+
+use futures::future::join_all;
+use understudy_e2e::cluster::{self, WORKERS};
+use understudy_e2e::{Load, Site, Specimen, http, secs, until};
+
+use crate::moves::{WRITES, assert_unnoticed};
 
 #[tokio::test]
 async fn the_app_survives_the_loss_of_its_node_which_returns_as_a_replica() {
@@ -36,4 +42,37 @@ async fn the_app_survives_the_loss_of_its_node_which_returns_as_a_replica() {
     app.assert_delivered_once(&load.stop().await);
     app.assert_never_ran_twice();
     assert!(site.kubectl("events --for rg/app").await.contains("Failover"));
+}
+
+#[tokio::test]
+async fn draining_the_primarys_node_goes_unnoticed() {
+    let site = Site::exclusive("drain").await;
+    let app = Specimen::deployment(&site, 3).apply(&site).await;
+    site.healthy("app", 3).await;
+    let load = Load::start(site.service("own").await, &WRITES, secs(40));
+    for size in [3, 2] {
+        site.kubectl(&format!("scale deploy/app --replicas={size}")).await;
+        let node = site.healthy("app", size).await.remove(0).node;
+        site.kubectl(&format!("drain {node} --delete-emptydir-data --pod-selector=app=specimen"))
+            .await;
+        site.kubectl(&format!("uncordon {node}")).await;
+        site.healthy("app", size).await;
+    }
+    assert_unnoticed(&app, load).await;
+}
+
+#[tokio::test]
+async fn a_group_comes_back_by_itself_after_every_node_has_lost_power() {
+    let site = Site::exclusive("blackout").await;
+    let app = Specimen::stateful_set(&site, 3).with_state_volume().await.apply(&site).await;
+    site.healthy("app", 3).await;
+    let term = site.term("app").await;
+    until("the app", async || app.events("tick").pop()).await;
+
+    for action in ["crash", "boot"] {
+        join_all(WORKERS.map(async |node| cluster::control(&[action, node]).await)).await;
+    }
+    until("a new term", async || app.events("tick").pop().filter(|tick| tick.term > term)).await;
+    site.healthy("app", 3).await;
+    app.assert_never_ran_twice();
 }
