@@ -1,0 +1,177 @@
+//! Writes arriving blocks to an object's staged file.
+//!
+//! Every write here can be repeated, and none touches a file that is shown. So after a crash the
+//! log's entries can simply be applied again.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+
+use rustix::fs::OFlags;
+use understudy_sqlite::read_up_to;
+
+use crate::blocks::{Layout, Run};
+use crate::change::{Content, ParcelId, Version};
+use crate::error::Result;
+use crate::index::Object;
+use crate::source::{self, Plain, Source};
+use crate::store::{Store, kept_name, staged_name};
+use crate::transfer::{discard_parcels, open_parcel};
+
+/// Applies a new version. `fresh` collects the blocks that it brings.
+pub(super) fn write(
+    store: &mut Store,
+    object: &mut Object,
+    version: Version,
+    content: Content,
+    mut fresh: Option<&mut BTreeSet<u64>>,
+) -> Result {
+    let unstored = object.base.is_none() && !object.staged;
+    let reshaped = unstored || object.is_missing() || object.version.size != version.size;
+    object.version = version;
+    let Some(layout) = object.version.layout() else { return Ok(()) };
+    match content {
+        Content::Inline(runs) if runs.is_empty() && (object.is_missing() || !reshaped) => Ok(()),
+        Content::Inline(runs) => {
+            fresh.iter_mut().for_each(|fresh| fresh.extend(runs.iter().flat_map(Run::blocks)));
+            put(store, object, layout, &runs)
+        }
+        Content::Parcel(parcel) => unpack(store, object, layout, parcel, fresh),
+    }
+}
+
+/// Stages `runs`, and gives the file its version's size.
+pub(super) fn put(store: &mut Store, object: &mut Object, layout: Layout, runs: &[Run]) -> Result {
+    let was_empty = object.held == 0;
+    let file = open(store, object)?;
+    for run in runs {
+        put_run(store, object, layout, &file, run)?;
+    }
+    let end = layout.blocks_in(object.version.size);
+    if !was_empty || runs.iter().any(|run| run.blocks().end > end) {
+        for span in layout.spans(end..store.index.extent(object.id)?) {
+            put_run(store, object, layout, &file, &Run::zeros(span))?;
+        }
+    }
+    if file.metadata()?.len() != object.version.size {
+        file.set_len(object.version.size)?;
+    }
+    Ok(())
+}
+
+fn put_run(store: &Store, object: &mut Object, layout: Layout, file: &File, run: &Run) -> Result {
+    layout.write(file, run)?;
+    store.index.replace_hashes(object, run.first, &layout.hashes(run.blocks(), &run.data))?;
+    if object.base.is_some() { store.index.add_overlay(object.id, run.blocks()) } else { Ok(()) }
+}
+
+fn open(store: &mut Store, object: &mut Object) -> Result<File> {
+    let (root, name) = (store.tree.root(object.version.root)?, staged_name(object.id));
+    store.wrote(object);
+    if !std::mem::replace(&mut object.staged, true) {
+        return Ok(root.staged.create(&name)?);
+    }
+    Ok(root.staged.open_file(&name, OFlags::RDWR)?.ok_or(rustix::io::Errno::NOENT)?)
+}
+
+/// If the parcel has not arrived whole, the object ends up missing, and the rest is fetched.
+fn unpack(
+    store: &mut Store,
+    object: &mut Object,
+    layout: Layout,
+    id: ParcelId,
+    mut fresh: Option<&mut BTreeSet<u64>>,
+) -> Result {
+    let root = store.tree.root(id.root)?;
+    discard_parcels(store, &[id]);
+    let Some(parcel) = open_parcel(&root, id)? else { return Ok(()) };
+    let merged = object.staged;
+    if !merged && (parcel.spans.is_some() || object.base.is_none()) {
+        root.parcels.link(&parcel.name, &root.staged, &staged_name(object.id))?;
+        object.staged = true;
+    }
+    let Some(spans) = parcel.spans else {
+        return if !merged && object.staged { rehash(store, object, None) } else { Ok(()) };
+    };
+    let file = open(store, object)?;
+    for span in spans {
+        let (first, hashes) = span?;
+        let blocks = first..first + hashes.len() as u64;
+        fresh.iter_mut().for_each(|fresh| fresh.extend(blocks.clone()));
+        if merged {
+            let mut data = vec![0; hashes.len() * layout.block_size() as usize];
+            let any = hashes.iter().any(|hash| *hash != 0);
+            let length = if any {
+                read_up_to(&parcel.data, &mut data, first * layout.block_size())?
+            } else {
+                0
+            };
+            data.truncate(length);
+            put_run(
+                store,
+                object,
+                layout,
+                &file,
+                &Run { data: data.into(), ..Run::zeros(blocks) },
+            )?;
+        } else {
+            store.index.replace_hashes(object, first, &hashes)?;
+            if object.base.is_some() {
+                store.index.add_overlay(object.id, blocks)?;
+            }
+        }
+    }
+    put(store, object, layout, &[])
+}
+
+/// The file that holds the object's base: the one that is shown, or else the one that was kept.
+pub(super) fn open_base(store: &Store, object: &Object) -> Result<Option<Box<dyn Source + Send>>> {
+    let (Some(layout), Some(_)) = (object.version.layout(), object.base) else { return Ok(None) };
+    let root = store.tree.root(object.version.root)?;
+    for name in store.index.showing(object.id)? {
+        if let Some(parent) = root.directory(&name.path.parent())?
+            && let Some(base) = source::open(&parent, name.path.name(), layout)?
+        {
+            return Ok(Some(base));
+        }
+    }
+    Ok(source::open(&root.staged, &kept_name(object.id), layout)?)
+}
+
+/// Completes the staged file with the blocks of `base`, and hashes it all afresh. If it is not what
+/// the index said, the object is missing from then on.
+pub(super) fn rehash(
+    store: &mut Store,
+    object: &mut Object,
+    mut base: Option<Box<dyn Source + Send>>,
+) -> Result {
+    let Some(layout) = object.version.layout() else { return Ok(()) };
+    let file = open(store, object)?;
+    file.set_len(object.version.size)?;
+    let mut staged = Plain::open(file, layout)?;
+    let mut overlay = store.index.overlay(object.id)?.peekable();
+    let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+    let end = layout.blocks_in(object.version.size);
+
+    for span in layout.spans(0..end.max(store.index.extent(object.id)?)) {
+        let (_, mut hashes) = staged.span(layout, span.clone(), &mut ours)?;
+        if let Some(base) = base.as_mut().filter(|_| span.start < end) {
+            let data = base.data(layout, span.clone(), &mut theirs)?;
+            let room = object.version.size - span.start * layout.block_size();
+            let data = &data[..data.len().min(room as usize)];
+            let mut merged = layout.hashes(span.clone(), data);
+            while let Some(block) = overlay.next_if(|block| *block < span.end) {
+                let at = (block - span.start) as usize;
+                merged[at] = hashes[at];
+            }
+            for run in layout.differences(span.start, &hashes, &merged, data) {
+                layout.write(&staged.file, &run)?;
+            }
+            hashes = merged;
+        }
+        store.index.replace_hashes(object, span.start, &hashes)?;
+    }
+    (object.base, object.seen) = (None, None);
+    store.index.clear_overlay(object.id)?;
+    store.index.outdate(object.id)?;
+    store.index.put(object)
+}

@@ -1,0 +1,11 @@
+//! Whole groups on loopback, with real files and the real log.
+
+mod api;
+mod cluster;
+mod databases;
+mod delays;
+mod failures;
+mod membership;
+mod random;
+mod replies;
+mod trees;

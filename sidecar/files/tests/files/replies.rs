@@ -1,0 +1,141 @@
+//! What was written before a reply is on the next primary.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use crate::cluster::{Cluster, NEVER, eventually, noise, tree};
+
+#[tokio::test]
+async fn closed_files_open_files_renames_and_deletes_survive_a_failover() {
+    let mut cluster = Cluster::running(2, NEVER).await;
+    cluster.write(0, "doomed", "x");
+    cluster.write(0, "new/directory/draft", "saved");
+    let mut log = File::create(cluster.path(0, "log")).unwrap();
+    let store = File::create(cluster.path(0, "store")).unwrap();
+    store.write_all_at(&noise(1, 2 << 20), 0).unwrap();
+    cluster.reply().await;
+    for round in 0..4_u64 {
+        log.write_all(&noise(round, 500_000)).unwrap();
+        // Growth must not hide a write in the middle.
+        store.write_all_at(b"in place", (1 << 20) + round * 9000).unwrap();
+        store.write_all_at(b"at the end", (2 << 20) + round * 9000).unwrap();
+        cluster.reply().await;
+    }
+    fs::remove_file(cluster.path(0, "doomed")).unwrap();
+    fs::rename(cluster.path(0, "new/directory/draft"), cluster.path(0, "final")).unwrap();
+    cluster.reply().await;
+    assert_eq!(tree(&cluster.path(1, "")).len(), 0);
+
+    cluster.crash(0).await;
+    cluster.elect(1).await;
+    assert_eq!(tree(&cluster.path(1, "")), tree(&cluster.path(0, "")));
+}
+
+#[tokio::test]
+async fn with_nothing_changed_a_reply_goes_at_once_and_waiting_replies_share_a_cut() {
+    let cluster = Cluster::running(2, NEVER).await;
+    let barrier = cluster.files(0).barrier();
+    let cuts = cluster.metric(0, "cuts");
+    cluster.write(0, "file", "changed");
+    let commits: Vec<_> = (0..50).map(|_| barrier.pending(cluster.term).unwrap()).collect();
+    futures::future::try_join_all(commits).await.unwrap();
+    assert_eq!(cluster.metric(0, "cuts"), cuts + 1);
+    eventually("replies go at once", || barrier.pending(cluster.term).is_none()).await;
+}
+
+#[tokio::test]
+async fn a_reply_that_cannot_be_committed_is_an_error() {
+    let mut cluster = Cluster::running(2, NEVER).await;
+    cluster.group.isolate(0);
+    cluster.write(0, "file", "never confirmed");
+    let mut commit = cluster.files(0).barrier().pending(cluster.term).unwrap();
+    assert!(tokio::time::timeout(Duration::from_millis(200), &mut commit).await.is_err());
+    cluster.elect(1).await;
+    cluster.group.heal(0);
+    commit.await.unwrap_err();
+}
+
+#[tokio::test]
+async fn appending_to_a_large_open_file_costs_only_what_was_appended() {
+    let cluster = Cluster::running(2, NEVER).await;
+    let mut log = File::create(cluster.path(0, "log")).unwrap();
+    for _ in 0..2 {
+        log.write_all(&noise(1, 2 << 20)).unwrap();
+        cluster.reply().await;
+    }
+    let read = cluster.metric(0, "read_bytes");
+    for _ in 0..20 {
+        log.write_all(b"line\n").unwrap();
+        cluster.reply().await;
+    }
+    assert!(cluster.metric(0, "read_bytes") - read < 1 << 20);
+}
+
+#[tokio::test]
+async fn replies_wait_for_an_upload_only_once_it_is_closed_and_the_status_says_so() {
+    let mut cluster = Cluster::running(2, NEVER).await;
+    let mut upload = File::create(cluster.path(0, "../upload")).unwrap();
+    upload.set_len(200 << 20).unwrap();
+    upload.write_all_at(b"end", (200 << 20) - 3).unwrap();
+    fs::rename(cluster.path(0, "../upload"), cluster.path(0, "upload")).unwrap();
+    upload.write_all(b"start").unwrap();
+    cluster.write(0, "small", "awaited");
+    cluster.reply().await;
+    assert!(cluster.problem(0, "FileNotAwaited").await.contains("/data/upload"));
+
+    drop(upload);
+    cluster.reply().await;
+    cluster.crash(0).await;
+    cluster.elect(1).await;
+    let mut end = [0; 3];
+    File::open(cluster.path(1, "upload"))
+        .unwrap()
+        .read_exact_at(&mut end, (200 << 20) - 3)
+        .unwrap();
+    assert_eq!(&end, b"end");
+}
+
+/// The two files stand for an encrypted database and its journal: the writer keeps their counters
+/// equal, or the first one ahead, and rewrites each from its start to its end.
+#[tokio::test]
+async fn files_that_never_hold_still_are_captured_in_a_state_that_they_had() {
+    const BLOCKS: u64 = 128;
+    let mut cluster = Cluster::running(2, NEVER).await;
+    let names = ["secret.db-wal", "secret.db"];
+    let files = names.map(|name| File::create(cluster.path(0, name)).unwrap());
+    let (running, done) = (cluster.app.running.clone(), Arc::new(AtomicBool::new(false)));
+    let write = move |count: u64| {
+        for (file, block) in files.iter().flat_map(|file| (0..BLOCKS).map(move |it| (file, it))) {
+            let _running = futures::executor::block_on(running.lock());
+            file.write_all_at(&count.to_le_bytes(), block * 4096).unwrap();
+        }
+    };
+    write(1);
+    let stop = done.clone();
+    let writer = std::thread::spawn(move || {
+        (2..).take_while(|_| !stop.load(Ordering::Relaxed)).for_each(write)
+    });
+    for _ in 0..3 {
+        cluster.reply().await;
+    }
+    cluster.crash(0).await;
+    done.store(true, Ordering::Relaxed);
+    writer.join().unwrap();
+
+    cluster.elect(1).await;
+    let counts = |name| {
+        let content = fs::read(cluster.path(1, name)).unwrap();
+        Vec::from_iter(
+            content.chunks(4096).map(|block| u64::from_le_bytes(block[..8].try_into().unwrap())),
+        )
+    };
+    let counts = names.map(counts).concat();
+    assert!(
+        counts.is_sorted_by(|a, b| a >= b) && counts[0] - counts[counts.len() - 1] <= 1,
+        "{counts:?}"
+    );
+}
