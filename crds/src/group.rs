@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::GoDuration;
 use crate::duration::between;
+use crate::files::{Acknowledge, FilesPath};
 use crate::sessions::{MinInSync, Sessions};
 use crate::status::GroupStatus;
 use crate::validation::rule;
@@ -64,6 +65,19 @@ pub struct ReplicationGroupSpec {
     /// acknowledged write on two volumes, and stops writes while only one member is left.
     pub min_in_sync: MinInSync,
 
+    /// The directories that follow the primary, SQLite databases included.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    #[schemars(transform = rule(
+        "self.all(a, self.exists_one(b, a.path == b.path))",
+        "each path may be listed only once",
+    ))]
+    pub files: Vec<FilesPath>,
+
+    /// Replicated: a reply is held until every in-sync member has the changes to `files` that were
+    /// made before it. Local: it goes at once, and a failover can lose those changes.
+    pub acknowledge: Acknowledge,
+
     /// The pod's volume on which a member keeps its identity and its log. By default, the volume
     /// of the first `files` path, else an emptyDir. With one, a group whose in-sync members are all
     /// away waits for them instead of starting afresh.
@@ -89,7 +103,7 @@ impl ReplicationGroupSpec {
     }
 
     pub fn has_files(&self) -> bool {
-        false
+        !self.files.is_empty()
     }
 }
 
@@ -214,6 +228,11 @@ pub struct Hooks {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub position: Vec<String>,
 
+    /// Tells a Hot replica's app that files have arrived, so that it can reload them. Commits to a
+    /// SQLite database do not run it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub files_changed: Vec<String>,
+
     /// How long each hook may take.
     #[schemars(transform = between("100ms", "1h"))]
     pub timeout: GoDuration,
@@ -226,6 +245,7 @@ impl Default for Hooks {
             follow: Vec::new(),
             demote: Vec::new(),
             position: Vec::new(),
+            files_changed: Vec::new(),
             timeout: GoDuration::secs(10),
         }
     }

@@ -6,6 +6,7 @@
 //! - The members keep their [`lease`], which the operator mirrors into the status.
 
 mod duration;
+pub mod files;
 mod group;
 pub mod lease;
 pub mod names;

@@ -10,6 +10,8 @@ use crate::lease::Transition;
 pub const READY: &str = "Ready";
 /// The group would survive the loss of the primary's node.
 pub const REDUNDANT: &str = "Redundant";
+/// Every file is replicated as promised, and nothing waits for a person.
+pub const FILES_CURRENT: &str = "FilesCurrent";
 /// Every pod has the current settings, and nothing about the pods undoes the group's promises.
 pub const PODS_CURRENT: &str = "PodsCurrent";
 

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
+use std::time::Duration;
 
 use futures::{SinkExt, StreamExt};
 use tokio::net::UnixListener;
@@ -16,8 +17,24 @@ use understudy_supervisor::{
 
 const SUPERVISOR_IN_IMAGE: &str = "/supervisor";
 const MAX_WAITING_HOOKS: usize = 16;
+/// A freeze ends by itself after this long, should this process hang or die.
+const LONGEST_FREEZE: Duration = Duration::from_secs(5);
 
-type Run = (Hook, oneshot::Sender<Result<String, String>>);
+type Run = (Errand, oneshot::Sender<Result<String, String>>);
+
+enum Errand {
+    Hook(Hook),
+    FreezeUntil(Instant),
+}
+
+/// Lets the app run again when it is dropped.
+pub(crate) struct Frozen(mpsc::Sender<Run>);
+
+impl Drop for Frozen {
+    fn drop(&mut self) {
+        _ = self.0.try_send((Errand::FreezeUntil(Instant::ZERO), oneshot::channel().0));
+    }
+}
 
 #[derive(Clone)]
 pub(crate) struct App {
@@ -65,10 +82,20 @@ impl App {
 
     /// Runs a command in the app's container, and returns what it printed.
     pub(crate) async fn run(&self, hook: Hook) -> Result<String, String> {
+        self.send(Errand::Hook(hook)).await
+    }
+
+    pub(crate) async fn freeze(&self) -> Option<Frozen> {
+        let frozen = Frozen(self.runs.clone());
+        let freeze = self.send(Errand::FreezeUntil(Instant::now() + LONGEST_FREEZE));
+        tokio::time::timeout(LONGEST_FREEZE, freeze).await.ok()?.ok().map(|_| frozen)
+    }
+
+    async fn send(&self, errand: Errand) -> Result<String, String> {
         let away = || "the app's container is not running".to_owned();
         self.reports.borrow().as_ref().ok_or_else(away)?;
         let (reply, outcome) = oneshot::channel();
-        self.runs.send((hook, reply)).await.map_err(|_| away())?;
+        self.runs.send((errand, reply)).await.map_err(|_| away())?;
         outcome.await.map_err(|_| away())?
     }
 }
@@ -100,10 +127,13 @@ impl Connection {
                 Ok(()) = self.orders.changed() => {
                     ToSupervisor::Orders(self.orders.borrow_and_update().clone().into())
                 }
-                Some((hook, reply)) = self.runs.recv() => {
+                Some((errand, reply)) = self.runs.recv() => {
                     next_id += 1;
                     running.insert(next_id, reply);
-                    ToSupervisor::Run { id: next_id, hook }
+                    match errand {
+                        Errand::Hook(hook) => ToSupervisor::Run { id: next_id, hook },
+                        Errand::FreezeUntil(until) => ToSupervisor::Freeze { id: next_id, until },
+                    }
                 }
                 message = link.next() => {
                     match message.ok_or(io::ErrorKind::UnexpectedEof)?? {

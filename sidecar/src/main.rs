@@ -10,6 +10,7 @@ mod app;
 mod conductor;
 mod credentials;
 mod elector;
+mod files;
 mod kubernetes;
 mod notify;
 mod pod;
@@ -62,15 +63,20 @@ async fn main() -> anyhow::Result<()> {
 
     let (elector, election) = Elector::new(me, &pod, volume, state, kubernetes.clone());
     let senses = Senses::new(&kubernetes, &election, &app);
-    let replication = Replication::start(&pod, &network, &election, &kubernetes).await?;
-    let proxy = traffic::start(&pod, &network, &election, &kubernetes)?;
+    let replication = Replication::start(&pod, &network, &election, &kubernetes, &app).await?;
+    let barrier = replication.files.as_ref().map(|files| files::barrier(files, &kubernetes));
+    let proxy = traffic::start(&pod, &network, &election, barrier, &kubernetes)?;
     let elector = control.spawn(elector.run(network, replication.progress(), app.grants.clone()));
 
     let mut registry = Registry::with_prefix("understudy");
     proxy.register_metrics(&mut registry);
     replication.sessions.register_metrics(&mut registry);
-    let routes =
+    let mut routes =
         api::routes(senses.clone(), election.mandate.clone(), replication.clone(), proxy.clone());
+    if let Some(files) = &replication.files {
+        files.register_metrics(&mut registry);
+        routes = routes.merge(files.api());
+    }
     api::serve(routes.merge(proxy.api())).await?;
     admin.attach(senses.clone(), election.mandate.clone(), registry);
 

@@ -4,22 +4,25 @@ use std::sync::Arc;
 
 use tokio::sync::watch;
 use understudy_core::{Problem, Progress, Term};
-use understudy_crds::status::REDUNDANT;
+use understudy_crds::status::{FILES_CURRENT, REDUNDANT};
+use understudy_files::Files;
 use understudy_log::{Lane, Log, Running, Settings};
 use understudy_peer::Network;
 use understudy_sessions::Sessions;
 
+use crate::app::App;
 use crate::elector::ElectionHandle;
 use crate::kubernetes::Kubernetes;
 use crate::pod::Pod;
 use crate::reporter::Problems;
-use crate::sessions;
+use crate::{files, sessions};
 
 #[derive(Clone)]
 pub(crate) struct Replication {
     pub(crate) log: Log,
     pub(crate) sessions: Sessions,
     closed_ports: watch::Receiver<Vec<Problem>>,
+    pub(crate) files: Option<Files>,
     _running: Arc<Running>,
 }
 
@@ -29,6 +32,7 @@ impl Replication {
         network: &Network,
         election: &ElectionHandle,
         kubernetes: &Kubernetes,
+        app: &App,
     ) -> anyhow::Result<Self> {
         let (view, mandate) = (election.view.clone(), election.mandate.clone());
         let directory = pod.settings.state_directory.join("log");
@@ -38,9 +42,12 @@ impl Replication {
         });
         let log = Log::open(directory, network.clone(), view, mandate, settings).await?;
         let sessions = sessions::new(pod, &log, kubernetes);
-        let running = log.start(vec![(Lane::Sessions, sessions.machine())]).await?;
+        let files = files::open(pod, &log, network, &election.view, kubernetes, app).await?;
+        let mut machines = vec![(Lane::Sessions, sessions.machine())];
+        machines.extend(files.as_ref().map(|files| (Lane::Files, files.machine())));
+        let running = log.start(machines).await?;
         let closed_ports = sessions::start(&sessions, kubernetes);
-        Ok(Self { log, sessions, closed_ports, _running: Arc::new(running) })
+        Ok(Self { log, sessions, closed_ports, files, _running: Arc::new(running) })
     }
 
     pub(crate) fn progress(&self) -> watch::Receiver<Progress> {
@@ -48,16 +55,26 @@ impl Replication {
     }
 
     pub(crate) fn problems(&self) -> Vec<Problems> {
-        vec![(REDUNDANT, self.log.problems()), (REDUNDANT, self.closed_ports.clone())]
+        let mut all =
+            vec![(REDUNDANT, self.log.problems()), (REDUNDANT, self.closed_ports.clone())];
+        all.extend(self.files.as_ref().map(|files| (FILES_CURRENT, files.problems())));
+        all
     }
 
     /// Makes this member's data all that was committed. It also undoes `hand_over`.
     pub(crate) async fn take_office(&self, term: Term) -> anyhow::Result<()> {
-        Ok(self.log.take_office(term).await?)
+        self.log.take_office(term).await?;
+        if let Some(files) = &self.files {
+            files.take_office(term).await?;
+        }
+        Ok(())
     }
 
     /// Commits all that is left, once the app has stopped.
     pub(crate) async fn hand_over(&self, term: Term) -> anyhow::Result<()> {
+        if let Some(files) = &self.files {
+            files.hand_over(term).await?;
+        }
         Ok(self.log.hand_over(term).await?)
     }
 }

@@ -3,7 +3,9 @@
 mod policy;
 
 use std::net::{Ipv4Addr, Ipv6Addr};
+use std::sync::Arc;
 
+use understudy_core::Barrier;
 use understudy_crds::Protocol;
 use understudy_peer::Network;
 use understudy_proxy::{self as proxy, Config, Limits, Proxy};
@@ -16,6 +18,7 @@ pub(crate) fn start(
     pod: &Pod,
     network: &Network,
     election: &ElectionHandle,
+    barrier: Option<Arc<dyn Barrier>>,
     kubernetes: &Kubernetes,
 ) -> anyhow::Result<Proxy> {
     let ports = pod.settings.ports.iter().map(|port| proxy::Port {
@@ -33,7 +36,7 @@ pub(crate) fn start(
         network: network.clone(),
         view: election.view.clone(),
         mandate: election.mandate.clone(),
-        barrier: None,
+        barrier,
         limits: Limits::default(),
     })?;
     policy::follow(proxy.clone(), pod, kubernetes.roster.clone());

@@ -45,6 +45,13 @@ spec:
             default: {}
             description: "Makes the pods labelled `understudy.dev/group: <name>` one highly available app. One of them is the primary; the others pass traffic to it, and take over within seconds when it dies."
             properties:
+              acknowledge:
+                default: Replicated
+                description: "Replicated: a reply is held until every in-sync member has the changes to `files` that were made before it. Local: it goes at once, and a failover can lose those changes."
+                enum:
+                - Replicated
+                - Local
+                type: string
               command:
                 description: >-
                   The image's ENTRYPOINT, followed by its CMD unless the container has `args`.
@@ -128,6 +135,55 @@ spec:
                     - message: must be between 100ms and 1h
                       rule: "!self.matches('^([0-9]{1,6}([.][0-9]{1,9})?(ns|us|µs|ms|s|m|h))+$') || (duration(self) >= duration('100ms') && duration(self) <= duration('1h'))"
                 type: object
+              files:
+                description: The directories that follow the primary, SQLite databases included.
+                items:
+                  properties:
+                    exclude:
+                      description: What each member keeps to itself, in gitignore syntax, relative to `path`.
+                      items:
+                        type: string
+                      maxItems: 256
+                      type: array
+                    maxDelay:
+                      default: 30s
+                      description: >-
+                        A file that is never left alone is sent to the replicas after this long, and
+                        shown only by one that takes over.
+                      maxLength: 32
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a duration with a unit and no sign, such as 500ms, 2s or 1m30s
+                        rule: self.matches('^([0-9]{1,6}([.][0-9]{1,9})?(ns|us|µs|ms|s|m|h))+$')
+                      - message: must be between 100ms and 24h
+                        rule: "!self.matches('^([0-9]{1,6}([.][0-9]{1,9})?(ns|us|µs|ms|s|m|h))+$') || (duration(self) >= duration('100ms') && duration(self) <= duration('24h'))"
+                    objectRetrievalDelay:
+                      default: 2s
+                      description: >-
+                        How long a file must be left alone before replicas show it. It does not delay
+                        what a failover keeps.
+                      maxLength: 32
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a duration with a unit and no sign, such as 500ms, 2s or 1m30s
+                        rule: self.matches('^([0-9]{1,6}([.][0-9]{1,9})?(ns|us|µs|ms|s|m|h))+$')
+                      - message: must be between 0s and 24h
+                        rule: "!self.matches('^([0-9]{1,6}([.][0-9]{1,9})?(ns|us|µs|ms|s|m|h))+$') || (duration(self) >= duration('0s') && duration(self) <= duration('24h'))"
+                    path:
+                      description: A directory as the app sees it. It must lie on a volume of the pod's own.
+                      maxLength: 256
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be an absolute path with no . or .. in it, such as /data
+                        rule: self.matches('^(/[^/]+)+/?$') && !self.matches('/[.][.]?(/|$)')
+                  required:
+                  - path
+                  type: object
+                maxItems: 16
+                type: array
+                x-kubernetes-validations:
+                - message: each path may be listed only once
+                  rule: self.all(a, self.exists_one(b, a.path == b.path))
               hooks:
                 default:
                   timeout: 10s
@@ -139,6 +195,13 @@ spec:
                     description: >-
                       Stops the primary's app from taking writes in a planned move, so that a Hot app
                       needs no restart. If it fails, the app is killed.
+                    items:
+                      type: string
+                    type: array
+                  filesChanged:
+                    description: >-
+                      Tells a Hot replica's app that files have arrived, so that it can reload them.
+                      Commits to a SQLite database do not run it.
                     items:
                       type: string
                     type: array

@@ -4,6 +4,8 @@
 //! the record, and fails or hangs if the shared directory holds `fail-NAME` or `hang-NAME`, alone
 //! or followed by `-POD`. The server's `/health` and its start obey `fail-health` and `fail-start`.
 
+mod ledger;
+
 use std::fs::File;
 use std::io::Write;
 use std::time::Duration;
@@ -78,6 +80,7 @@ async fn main() -> anyhow::Result<()> {
     let routes = Router::new()
         .route("/", get(async || variable("HOSTNAME")))
         .route("/health", get(health))
-        .route("/write", post(write));
+        .route("/write", post(write))
+        .merge(ledger::routes());
     Ok(axum::serve(tokio::net::TcpListener::bind("0.0.0.0:8080").await?, routes).await?)
 }

@@ -114,11 +114,22 @@ fn describe(reports: &Reports) -> String {
     let aside = listed("setAside").map(|(pod, it)| {
         let paths = Vec::from_iter(items(&it["paths"]).take(3).map(word)).join(", ");
         let more = if it["files"].as_u64() > Some(3) { ", ..." } else { "" };
-        vec![word(&it["name"]), pod.clone(), it["files"].to_string(), size(&it["bytes"]), paths + more]
+        vec![
+            word(&it["name"]),
+            pod.clone(),
+            it["files"].to_string(),
+            size(&it["bytes"]),
+            paths + more,
+        ]
     });
     section(&mut text, &["SET-ASIDE", "MEMBER", "FILES", "SIZE", "PATHS"], aside.collect());
     for (pod, problem) in listed("problems") {
-        _ = write!(text, "\n{pod} ({}):\n  {}\n", word(&problem["reason"]), word(&problem["message"]));
+        _ = write!(
+            text,
+            "\n{pod} ({}):\n  {}\n",
+            word(&problem["reason"]),
+            word(&problem["message"])
+        );
     }
     text
 }

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod completion;
+mod files;
 mod moves;
 mod sessions;
 mod status;
@@ -33,6 +34,8 @@ enum Command {
     Promote(moves::Promote),
     /// Show who has a session and what each holds, or end one
     Sessions(sessions::Options),
+    /// Show what waits to be replicated, and fetch or clear what was set aside
+    Files(files::Options),
     /// Print the script that kubectl runs for completion; save it on PATH as
     /// kubectl_complete-understudy
     Completion,
@@ -61,6 +64,7 @@ async fn run(Arguments { connection, command }: Arguments) -> anyhow::Result<()>
         Command::Switchover(options) => moves::switchover(&cluster().await?, options).await,
         Command::Promote(options) => moves::promote(&cluster().await?, options).await,
         Command::Sessions(options) => sessions::run(&cluster().await?, options).await,
+        Command::Files(options) => files::run(&cluster().await?, options).await,
         Command::Completion => terminal::print(completion::SCRIPT),
         Command::Complete { words } => terminal::print(&completion::suggest(words).await),
     }

@@ -6,7 +6,9 @@ use kube::ResourceExt;
 use kube::runtime::events::{Event, EventType};
 use understudy_crds::ReplicationGroup;
 use understudy_crds::lease::Finding;
-use understudy_crds::status::{GroupStatus, MemberStatus, PODS_CURRENT, READY, REDUNDANT, Role};
+use understudy_crds::status::{
+    FILES_CURRENT, GroupStatus, MemberStatus, PODS_CURRENT, READY, REDUNDANT, Role,
+};
 
 use super::observe::{Observed, node, uid};
 
@@ -38,6 +40,8 @@ pub(super) fn compose(
         (REDUNDANT, "InSync", "every member is in sync, on more than one node"),
         (PODS_CURRENT, "Current", "every pod has the current settings"),
     ];
+    let files = (FILES_CURRENT, "Current", "every file is replicated");
+    let conditions = conditions.into_iter().chain(group.spec.has_files().then_some(files));
     GroupStatus {
         observed_generation: group.metadata.generation,
         primary: primary.map(ResourceExt::name_any),
@@ -45,7 +49,7 @@ pub(super) fn compose(
         in_sync: Some(format!("{}/{expected}", members.iter().filter(|it| it.in_sync).count())),
         members,
         history: observed.record.history.clone(),
-        conditions: conditions.into_iter().map(|it| condition(group, it, findings, now)).collect(),
+        conditions: conditions.map(|it| condition(group, it, findings, now)).collect(),
     }
 }
 

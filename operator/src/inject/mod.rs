@@ -1,6 +1,7 @@
 //! Turns a labelled pod into a member of its group. All of it is pure.
 
 mod app;
+mod files;
 mod plan;
 mod ports;
 mod refusal;
@@ -46,13 +47,16 @@ pub(crate) fn inject(
     let index = app::find(spec, &group.spec)?;
     refusal::check(spec, &spec.containers[index])?;
 
-    let state = state::locate(original, index, &group.spec)?;
+    let files = files::locate(original, index, &group.spec)?;
+    let state_volume = group.spec.state_volume.as_ref().or(files.volumes.first());
+    let state = state::locate(original, index, state_volume)?;
     let settings = PodSettings {
         group: group.name_any(),
         standby: group.spec.standby,
         ports: group.spec.ports.clone(),
         state_directory: state.directory(),
         state_claim: state.claim.clone(),
+        mounts: files.mounts.clone(),
         grace_period: grace_period(spec),
         linger: LINGER.max(plan::pre_stop_sleep(&spec.containers[index])),
     };
@@ -61,6 +65,7 @@ pub(crate) fn inject(
     let listeners = ports::move_to_sidecar(spec, &group.spec.ports)?;
     app::supervise(&mut spec.containers[index], &group.spec, &plan)?;
     sidecar::add(spec, index, &settings, listeners, &state, config);
+    files::equip(spec, index, &files);
 
     pod.labels_mut().insert(MEMBER_LABEL.into(), group.name_any());
     pod.labels_mut().insert(ROLE_LABEL.into(), Role::Replica.label().into());
@@ -78,6 +83,7 @@ pub(crate) fn fingerprint(spec: &ReplicationGroupSpec, config: &SidecarConfig) -
         spec.command,
         spec.ports,
         spec.state_volume,
+        Vec::from_iter(spec.files.iter().map(|files| &files.path)),
     ]);
     format!("{:016x}", digest(fixed.to_string().as_bytes()))
 }

@@ -49,10 +49,27 @@ pub(crate) enum Refusal {
          securityContext.runAsUser to the image's USER"
     )]
     UnknownUser(String),
+    #[error(
+        "the group replicates {0:?}, which is not on a writable volume of the app's container: \
+         mount one there, or correct the group's spec.files"
+    )]
+    NoFilesVolume(String),
+    #[error("{0:?} is mounted with subPathExpr, which the sidecar cannot follow: use subPath")]
+    SubPathExpression(String),
+    #[error(
+        "members could share the volume {0:?}, but each needs storage of its own: use a \
+         StatefulSet's volumeClaimTemplates"
+    )]
+    SharedVolume(String),
+    #[error(
+        "another claim is mounted at {path:?}, inside the group's files, and would not be \
+         replicated: add that path to spec.files, or {pattern:?} to `exclude`"
+    )]
+    ClaimInsideFiles { path: String, pattern: String },
 }
 
-/// The refusals that do not depend on the group.
-pub(super) fn check(spec: &PodSpec, app: &Container) -> Result<(), Refusal> {
+/// For the capabilities that container runtimes grant by default.
+pub(super) fn has_capability(app: &Container, capability: &str) -> bool {
     let capabilities = app.security_context.as_ref().and_then(|it| it.capabilities.clone());
     let capabilities = capabilities.unwrap_or_default();
     let names = |list: &Option<Vec<String>>, wanted: &str| {
@@ -61,10 +78,12 @@ pub(super) fn check(spec: &PodSpec, app: &Container) -> Result<(), Refusal> {
             name == "ALL" || name.trim_start_matches("CAP_") == wanted
         })
     };
-    // Container runtimes grant both by default.
-    let has =
-        |capability| names(&capabilities.add, capability) || !names(&capabilities.drop, capability);
+    names(&capabilities.add, capability) || !names(&capabilities.drop, capability)
+}
 
+/// The refusals that do not depend on the group.
+pub(super) fn check(spec: &PodSpec, app: &Container) -> Result<(), Refusal> {
+    let has = |capability| has_capability(app, capability);
     if spec.share_process_namespace == Some(true) {
         Err(Refusal::SharedProcesses("shareProcessNamespace"))
     } else if spec.host_pid == Some(true) {

@@ -4,7 +4,6 @@ use std::path::PathBuf;
 
 use k8s_openapi::api::core::v1::{Pod, Volume};
 use kube::ResourceExt;
-use understudy_crds::ReplicationGroupSpec;
 
 use super::{Refusal, app};
 
@@ -27,12 +26,8 @@ pub(super) fn mount_point(volume: &str) -> String {
     format!("/volumes/{volume}")
 }
 
-pub(super) fn locate(
-    pod: &Pod,
-    app: usize,
-    group: &ReplicationGroupSpec,
-) -> Result<State, Refusal> {
-    let (Some(name), Some(spec)) = (&group.state_volume, &pod.spec) else {
+pub(super) fn locate(pod: &Pod, app: usize, volume: Option<&String>) -> Result<State, Refusal> {
+    let (Some(name), Some(spec)) = (volume, &pod.spec) else {
         return Ok(State { volume: OWN_VOLUME.into(), claim: None });
     };
     let volume = spec.volumes.iter().flatten().find(|volume| volume.name == *name);
@@ -56,7 +51,7 @@ pub(super) fn own_claim(pod: &Pod, volume: &Volume) -> Result<Option<String>, Re
     if stamped && !named_for_pod { Err(Refusal::SharedClaim(claim)) } else { Ok(Some(claim)) }
 }
 
-fn is_writable(volume: &Volume) -> bool {
+pub(super) fn is_writable(volume: &Volume) -> bool {
     let Volume { config_map, secret, projected, downward_api, image, .. } = volume;
     let read_only = volume.persistent_volume_claim.as_ref().and_then(|claim| claim.read_only);
     config_map.is_none()

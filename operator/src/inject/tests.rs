@@ -130,3 +130,54 @@ fn only_settings_that_are_fixed_in_the_pod_change_the_fingerprint() {
     assert_eq!(fingerprint("{election: {leaseDuration: 5s}}"), fingerprint("{}"));
     assert_ne!(fingerprint("{standby: Hot}"), fingerprint("{}"));
 }
+
+const FILES: &str = "{stateVolume: null, files: [{path: /data/db}]}";
+const DATA: (&str, &str) = ("/spec/containers/0/volumeMounts", "[{name: data, mountPath: /data}]");
+
+#[test]
+fn the_volume_of_the_files_holds_the_state_and_only_root_gets_capabilities_for_them() {
+    let capabilities = |sidecar: Container| sidecar.security_context.unwrap().capabilities.unwrap();
+    let (_, sidecar) = injected(&pod(&[DATA]), &group(FILES));
+    let settings: PodSettings = variable(&sidecar, PodSettings::VARIABLE);
+    assert_eq!(settings.state_claim.unwrap(), "data-vault-0");
+    assert_eq!(settings.mounts[0].volume, Some("/volumes/data".into()));
+    assert_eq!(capabilities(sidecar).add, None);
+
+    let root =
+        ("/spec/containers/0/securityContext", "{runAsUser: 0, capabilities: {drop: [FSETID]}}");
+    let (_, sidecar) = injected(&pod(&[DATA, root]), &group(FILES));
+    assert_eq!(capabilities(sidecar).add.unwrap(), ["CHOWN", "DAC_OVERRIDE", "FOWNER"]);
+}
+
+#[test]
+fn files_that_could_not_be_replicated_are_refused() {
+    let refusal = |changes: &[(&str, &str)]| {
+        inject(&pod(&[&[DATA], changes].concat()), &group(FILES), &SidecarConfig::default())
+            .unwrap_err()
+    };
+    let nowhere = || Refusal::NoFilesVolume("/data/db".into());
+    let inside = Refusal::ClaimInsideFiles { path: "/data/db/big".into(), pattern: "/big".into() };
+    for (path, value, expected) in [
+        ("/spec/containers/0/volumeMounts/0/mountPath", "/dat", nowhere()),
+        ("/spec/containers/0/volumeMounts/0/readOnly", "true", nowhere()),
+        (
+            "/spec/containers/0/volumeMounts/0/subPathExpr",
+            "$(DB)",
+            Refusal::SubPathExpression("/data/db".into()),
+        ),
+        (
+            "/spec/containers/0/volumeMounts/-",
+            "{name: data, mountPath: /data/db/big, subPath: big}",
+            inside,
+        ),
+        (
+            "/spec/volumes",
+            "[{name: data, hostPath: {path: /srv}}]",
+            Refusal::SharedVolume("data".into()),
+        ),
+        ("/spec/securityContext", "{fsGroup: 1000}", Refusal::UnknownUser("data".into())),
+        ("/metadata/name", "vault-1", Refusal::SharedClaim("data-vault-0".into())),
+    ] {
+        assert_eq!(refusal(&[(path, value)]), expected);
+    }
+}

@@ -103,8 +103,7 @@ impl Engine {
         }
         let parent = state.lineage.head();
         state.lineage.advance(Stamp { reign, cut: 0 });
-        (state.led, state.adrift, state.covers) =
-            (Some(Led { reign, boot }), false, (term, 0));
+        (state.led, state.adrift, state.covers) = (Some(Led { reign, boot }), false, (term, 0));
         store.checkpoint()?;
         store.shared.gate.begin_term(term);
         store.shared.update_fitness(|fitness| fitness.doubts.clear());

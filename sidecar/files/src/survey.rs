@@ -115,9 +115,9 @@ impl Survey {
                 Event::Gone(path) if tree.owner(&path).is_none() => self.rescan(path),
                 Event::Gone(_) => {}
                 Event::Overflow => {
- self.overflowed = true;
- self.rescan_all(tree);
-}
+                    self.overflowed = true;
+                    self.rescan_all(tree);
+                }
             }
         }
         Ok(())

@@ -29,6 +29,11 @@ pub enum ToSupervisor {
         id: u64,
         hook: Hook,
     },
+    /// Holds the app still until then, so that its files can be read. `Ran` says that it does.
+    Freeze {
+        id: u64,
+        until: Instant,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -121,8 +121,16 @@ impl Cluster {
         let build = async |seat: understudy_log::testkit::Seat| {
             let (directory, config) = (seat.dir.join("files"), config.subscribe());
             let (log, network, view) = (seat.log, seat.network, seat.view);
-            let files =
-                Files::open(Setup { config, directory, log, network, view, app, boot, max_watches });
+            let files = Files::open(Setup {
+                config,
+                directory,
+                log,
+                network,
+                view,
+                app,
+                boot,
+                max_watches,
+            });
             let files = files.await.unwrap();
             vec![(Lane::Files, opened.lock().unwrap().insert(files).machine())]
         };

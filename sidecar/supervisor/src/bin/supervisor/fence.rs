@@ -26,6 +26,9 @@ struct Shared {
 struct State {
     guards: Option<Term>,
     mandate: (Term, Instant),
+    frozen_until: Instant,
+    /// For either reason.
+    stopped: bool,
 }
 
 impl Fence {
@@ -46,10 +49,15 @@ impl Fence {
         self.update(|state| state.mandate = (term, until));
     }
 
+    /// Unlike a pause, this says nothing of the mandate, and so interrupts no step.
+    pub(crate) fn freeze(&self, until: Instant) {
+        self.update(|state| state.frozen_until = until);
+    }
+
     /// Catches a process that was born after the others were paused.
     pub(crate) fn include_newcomers(&self) {
-        let _state = self.lock();
-        if *self.0.paused.borrow() {
+        let state = self.lock();
+        if state.stopped {
             signal_all(Signal::STOP);
         }
     }
@@ -65,29 +73,33 @@ impl Fence {
     fn update(&self, change: impl FnOnce(&mut State)) {
         let mut state = self.lock();
         change(&mut state);
-        self.enforce(&state);
+        self.enforce(&mut state);
         self.0.changed.notify_one();
     }
 
     fn keep_watch(&self) {
         let mut state = self.lock();
         loop {
-            let wait = self.enforce(&state);
+            let wait = self.enforce(&mut state);
             state =
                 self.0.changed.wait_timeout(state, wait).unwrap_or_else(PoisonError::into_inner).0;
         }
     }
 
     /// Returns how long it may be before the next look. It does not log, which could block.
-    fn enforce(&self, state: &State) -> Duration {
+    fn enforce(&self, state: &mut State) -> Duration {
         let (term, until) = state.mandate;
         let left = until - Instant::now();
         let pause = state.guards.is_some_and(|guarded| guarded != term || left.is_zero());
-        if pause != *self.0.paused.borrow() {
-            signal_all(if pause { Signal::STOP } else { Signal::CONT });
-            self.0.paused.send_replace(pause);
+        let thaw = Some(state.frozen_until - Instant::now()).filter(|left| !left.is_zero());
+        let stop = pause || thaw.is_some();
+        if stop != std::mem::replace(&mut state.stopped, stop) {
+            signal_all(if stop { Signal::STOP } else { Signal::CONT });
         }
-        if pause || state.guards.is_none() { Duration::MAX } else { left.min(LONGEST_WAIT) }
+        self.0.paused.send_if_modified(|paused| std::mem::replace(paused, pause) != pause);
+        let free = pause || state.guards.is_none();
+        let wait = if free { Duration::MAX } else { left.min(LONGEST_WAIT) };
+        thaw.map_or(wait, |thaw| thaw.min(wait))
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {

@@ -44,6 +44,10 @@ impl Sidecar {
                 message = link.next() => match message.ok_or(io::ErrorKind::UnexpectedEof)?? {
                     ToSupervisor::Orders(orders) => drop(self.orders.send_replace(*orders)),
                     ToSupervisor::Mandate { term, until } => self.fence.grant(term, until),
+                    ToSupervisor::Freeze { id, until } => {
+                        self.fence.freeze(until);
+                        link.send(ToSidecar::Ran { id, outcome: Ok(String::new()) }).await?;
+                    }
                     ToSupervisor::Run { id, hook } => {
                         let actions = self.actions.clone();
                         runs.spawn(async move {
