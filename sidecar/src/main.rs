@@ -17,6 +17,7 @@ mod pod;
 mod replication;
 mod reporter;
 mod sessions;
+mod space;
 mod state;
 mod traffic;
 
@@ -80,7 +81,7 @@ async fn main() -> anyhow::Result<()> {
     api::serve(routes.merge(proxy.api())).await?;
     admin.attach(senses.clone(), election.mandate.clone(), registry);
 
-    let problems = replication.problems();
+    let problems = [replication.problems(), vec![space::watch()]].concat();
     let conductor = Conductor::new(pod.clone(), senses.clone(), election, app, proxy, replication);
     control.spawn(reporter::run(pod, kubernetes, senses, conductor.report(), problems));
     tokio::select! {

@@ -4,6 +4,12 @@ use std::time::Duration;
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
+#[cfg(target_os = "linux")]
+const CLOCK: ClockId = ClockId::Boottime;
+/// Only the kubectl plugin runs elsewhere.
+#[cfg(not(target_os = "linux"))]
+const CLOCK: ClockId = ClockId::Monotonic;
+
 /// A moment on this node's boot clock.
 ///
 /// Unlike `std::time::Instant`, it counts suspend, means the same in every process of the node,
@@ -21,7 +27,7 @@ impl Instant {
 
     /// Reads the clock. State machines take the time as an argument instead.
     pub fn now() -> Self {
-        let now = clock_gettime(ClockId::Boottime);
+        let now = clock_gettime(CLOCK);
         Self(Duration::new(now.tv_sec as u64, now.tv_nsec as u32))
     }
 }
