@@ -11,4 +11,5 @@ mod outage_of_control_plane;
 mod outage_of_nodes;
 mod probes;
 mod serving;
+mod traffic;
 mod troubled_api;
