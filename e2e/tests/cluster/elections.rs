@@ -11,7 +11,7 @@ async fn a_full_election_names_the_missing_member_and_stays_read_only_until_it_c
         .apply(&site)
         .await;
     let admit = async |pod: &str| {
-        let patch = format!(r#"patch pod {pod} -p {{"spec":{{"schedulingGates":[]}}}}"#);
+        let patch = format!(r#"patch pod {pod} -p {{"spec":{{"schedulingGates":null}}}}"#);
         until(pod, async || site.try_kubectl(&patch, "").await.ok()).await;
     };
     admit("app-0").await;

@@ -34,7 +34,8 @@ async fn an_ordered_stateful_set_runs_the_app_once_and_then_writes_nothing() {
     assert_eq!(shown["items"][0]["live"][primary]["app"], "Running");
 
     site.condition("app", "Redundant", "InSync").await;
-    let versions = "get rg,lease,configmap,secret,service,events -o jsonpath={..resourceVersion}";
+    let versions = "get rg,lease,configmap,secret,service,pods \
+        -o jsonpath={.items[*].metadata.resourceVersion}";
     sleep(secs(3)).await;
     let before = site.kubectl(versions).await;
     // Longer than any interval at which a member or the operator might write.

@@ -112,7 +112,9 @@ fn not_redundant(observed: &Observed, expected: usize) -> Option<Finding> {
     let in_sync: Vec<_> = observed.pods.iter().filter(|pod| observed.is_in_sync(pod)).collect();
     let leaders = || in_sync.iter().filter(|pod| priority(pod) != Ok(0));
     let nodes: BTreeSet<_> = leaders().filter_map(|pod| node(pod)).collect();
-    let (reason, message) = if expected < 2 {
+    let (reason, message) = if observed.pods.is_empty() {
+        ("NoMembers", "the group has no pods".into())
+    } else if expected < 2 {
         ("TooFewMembers", "nobody could take over: scale the workload to two or more".into())
     } else if let Some(pods) = observed.names(|pod| staying(pod) && !observed.is_in_sync(pod)) {
         (
