@@ -7,12 +7,9 @@ MACHINE ?= $(shell uname -m)
 ARCH := $(subst aarch64,arm64,$(subst x86_64,amd64,$(MACHINE)))
 TARGET := $(MACHINE)-unknown-linux-gnu
 IMAGE := local.test/understudy:dev
-CLUSTER := e2e/cluster
 # One selection of packages for every command, so that cargo builds each dependency once.
 WORKSPACE := --locked --workspace
 BUILDAH := buildah --root $(CURDIR)/target/buildah --runroot $(CURDIR)/target/buildah/run --storage-driver vfs
-# Runs a command beside a new cluster that has the chart installed, and removes the cluster after.
-ON_CLUSTER = trap '$(CLUSTER) down' EXIT; $(MAKE) cluster; $(CLUSTER) run
 
 .PHONY: help
 help:
@@ -23,7 +20,7 @@ test: tools lint unit e2e ## Run every check and test
 
 .PHONY: demo
 demo: tools image harness ## Cut the power to a primary's node on a local cluster
-	@$(ON_CLUSTER) target/debug/demo
+	@e2e/on-cluster target/debug/demo
 
 .PHONY: tools
 tools: ## Fetch the programs that the tests need
@@ -41,7 +38,7 @@ unit: ## Run the tests that need no cluster
 
 .PHONY: e2e
 e2e: image harness ## Run the tests on a new local cluster; ONLY=name picks some
-	@$(ON_CLUSTER) $(MAKE) e2e-again
+	@e2e/on-cluster $(MAKE) e2e-again
 
 .PHONY: e2e-again
 e2e-again:
@@ -49,7 +46,7 @@ e2e-again:
 
 .PHONY: long
 long: tools image harness ## Run the soak and the other long tests; ONLY=name picks some
-	@$(ON_CLUSTER) cargo test --offline $(WORKSPACE) --test cluster -- --ignored --nocapture \
+	@e2e/on-cluster cargo test --offline $(WORKSPACE) --test cluster -- --ignored --nocapture \
 		--test-threads 1 $(or $(ONLY),long_)
 
 .PHONY: bench
@@ -80,12 +77,12 @@ harness:
 
 .PHONY: cluster
 cluster: ## Start a local cluster with the chart installed; `e2e/cluster down` removes it
-	$(CLUSTER) up
+	e2e/cluster up
 	$(MAKE) deploy
 
 .PHONY: deploy
 deploy:
 	e2e/load-images target/programs/$(ARCH)
-	$(CLUSTER) run helm upgrade --install understudy charts/understudy --wait \
+	e2e/cluster run helm upgrade --install understudy charts/understudy --wait \
 		--namespace understudy-system --create-namespace \
 		--set image.repository=local.test/understudy --set image.tag=dev
