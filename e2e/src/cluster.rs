@@ -72,15 +72,16 @@ pub async fn active_operator() -> Member {
 }
 
 /// Waits until both replicas of the operator answer, as they do some time after a node's return.
-pub async fn operator_is_whole() {
+pub async fn operator_is_whole() -> Vec<Member> {
     let pods = Api::<Pod>::namespaced(client().await, OPERATOR_NAMESPACE);
     until("two ready operators", async || {
         let pods = pods.list(&Default::default()).await.ok()?.items;
-        let mut ready = 0;
-        for member in pods.iter().filter_map(Member::new).filter(|member| member.ready) {
-            ready += usize::from(crate::http::get(member.address(8080), "/readyz").await.is_ok());
+        let operators: Vec<_> = pods.iter().map(Member::new).collect::<Option<_>>()?;
+        for operator in &operators {
+            let client = crate::http::Client::new(crate::secs(2));
+            client.send("GET", operator.address(8080), "/readyz", "").await.ok()?;
         }
-        (ready == 2 && pods.len() == 2).then_some(())
+        (operators.len() == 2 && operators.iter().all(|it| it.ready)).then_some(operators)
     })
-    .await;
+    .await
 }
