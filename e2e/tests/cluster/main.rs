@@ -9,6 +9,7 @@ mod moves;
 mod outage_of_anything;
 mod outage_of_control_plane;
 mod outage_of_nodes;
+mod outage_of_the_readme;
 mod probes;
 mod serving;
 mod traffic;
