@@ -7,6 +7,7 @@ pub mod cluster;
 mod fault;
 pub mod http;
 mod load;
+mod loopback;
 mod member;
 mod site;
 mod specimen;
@@ -15,6 +16,7 @@ use std::time::Duration;
 
 pub use fault::Fault;
 pub use load::{Load, Outcome};
+pub use loopback::{Loopback, Relay};
 pub use member::{Member, Process};
 pub use site::Site;
 pub use specimen::{Entry, Specimen};

@@ -26,12 +26,15 @@ use crate::pod::Pod;
 const RETRY: Duration = Duration::from_secs(1);
 /// What a failover takes beyond the silence that starts it.
 const TAKEOVER: Duration = Duration::from_secs(1);
+/// From a pod being in sync to its Service sending it traffic: a probe, then the endpoints.
+const SERVICE_DELAY: Duration = Duration::from_secs(10);
 
 pub(crate) fn new(pod: &Pod, log: &Log, kubernetes: &Kubernetes) -> Sessions {
     let config = kubernetes.derive(|Roster { spec, .. }| Config {
         min_timeout: spec.sessions.min_timeout.0,
         max_timeout: spec.sessions.max_timeout.0,
         hold: spec.election.lease_duration.0 + TAKEOVER,
+        warm_up: if spec.sessions.expose { SERVICE_DELAY } else { Duration::ZERO },
         ..Config::default()
     });
     Sessions::new(log.clone(), &pod.name, config)

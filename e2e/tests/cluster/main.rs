@@ -3,6 +3,7 @@
 mod admission;
 mod elections;
 mod examples;
+mod exposed_sessions;
 mod faults;
 mod hooks;
 mod moves;
@@ -12,5 +13,7 @@ mod outage_of_nodes;
 mod outage_of_the_readme;
 mod probes;
 mod serving;
+mod sessions;
 mod traffic;
 mod troubled_api;
+mod zookeeper;

@@ -21,12 +21,14 @@ pub struct Config {
     pub hold: Duration,
     /// How often empty containers and keys past their TTL are removed.
     pub sweep: Duration,
+    /// After the whole group was down, how long its clients may need before they can reach it.
+    pub warm_up: Duration,
 }
 
 impl Default for Config {
     fn default() -> Self {
         let [min_timeout, max_timeout, hold, sweep] = [1, 60, 3, 10].map(Duration::from_secs);
-        Self { min_timeout, max_timeout, hold, sweep }
+        Self { min_timeout, max_timeout, hold, sweep, warm_up: Duration::ZERO }
     }
 }
 

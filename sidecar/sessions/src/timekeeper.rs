@@ -1,6 +1,7 @@
 //! The primary's own decisions: which sessions have expired, and which keys have lapsed.
 
 use std::convert::Infallible;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
@@ -61,24 +62,32 @@ impl Inner {
             Role::Primary { term, opening, .. } => Some((term, opening)),
             _ => None,
         };
+        // Whether this member has seen a primary, and so the group at work, since it started.
+        let mut warm = false;
         loop {
             let current = reign_of(&roles.borrow_and_update());
+            let warm_up = if warm { Duration::ZERO } else { self.config.borrow().warm_up };
+            warm |= current.is_some();
+            let changed = roles.wait_for(|role| {
+                warm |= matches!(role, Role::Follower { .. });
+                reign_of(role) != current
+            });
             let rule = async {
                 match current {
-                    Some((term, opening)) => self.rule(term, opening).await,
+                    Some((term, opening)) => self.rule(term, opening, warm_up).await,
                     None => std::future::pending().await,
                 }
             };
             tokio::select! {
                 biased;
-                _ = roles.wait_for(|role| reign_of(role) != current) => {}
+                _ = changed => {}
                 never = rule => return never,
             }
             *self.timekeeper.reign.lock() = None;
         }
     }
 
-    async fn rule(&self, term: Term, opening: Index) -> Infallible {
+    async fn rule(&self, term: Term, opening: Index, warm_up: Duration) -> Infallible {
         self.log.applied(Lane::Sessions, opening).await;
         {
             let (store, mut expiry, now) = (self.store.read(), Expiry::default(), Instant::now());
@@ -89,12 +98,12 @@ impl Inner {
             *self.timekeeper.reign.lock() = Some((term, expiry));
         }
         tokio::select! {
-            never = self.expire(term) => never,
+            never = self.expire(term, Instant::now() + warm_up) => never,
             never = self.sweep() => never,
         }
     }
 
-    async fn expire(&self, term: Term) -> Infallible {
+    async fn expire(&self, term: Term, reachable_from: Instant) -> Infallible {
         let mut goal = (0, Instant::ZERO);
         loop {
             let has_work = self.timekeeper.has_work.notified();
@@ -104,6 +113,7 @@ impl Inner {
             }
             // While nothing commits, a client that has lost its connection cannot resume.
             let hearing = now - goal.1 < Expiry::LAPSE
+                && now >= reachable_from
                 && matches!(*self.log.role().borrow(), Role::Primary { open: true, .. })
                 && self.log.is_mandated(term);
             let polled = self

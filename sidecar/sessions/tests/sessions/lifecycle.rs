@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use tokio::time::sleep;
+use understudy_log::testkit::eventually;
 use understudy_sessions::testkit::Client;
 
 use crate::group;
@@ -35,6 +36,23 @@ async fn an_outage_of_the_whole_group_costs_a_session_nothing() {
     let mut events = client.events(&format!("/v1/sessions/{id}/events")).await;
     client.call("PUT /v1/keys/config", "new").await.is(201);
     events.expect("Created /config").await;
+}
+
+#[tokio::test]
+async fn after_a_cold_start_the_clocks_wait_for_the_warm_up_but_after_a_failover_they_do_not() {
+    let mut group = group(2).await;
+    let id = group.client(0).open("2s").await;
+    group.config.send_modify(|config| config.warm_up = Duration::from_secs(3600));
+    group.depose();
+    for member in 0..2 {
+        group.boot(member).await;
+    }
+    group.promote(0).await;
+    sleep(Duration::from_secs(3)).await;
+    group.client(1).call(&format!("PUT /v1/sessions/{id}"), "").await.is(204);
+
+    group.switch_to(1).await;
+    eventually("it expires", || group.sessions(1).store().sessions().is_empty()).await;
 }
 
 #[tokio::test]
