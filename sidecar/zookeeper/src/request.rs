@@ -1,4 +1,4 @@
-//! Decodes what clients send. It allocates at most sixteen times a frame's size.
+//! Decodes what clients send. It allocates at most 32 times a frame's size.
 
 use std::time::Duration;
 
