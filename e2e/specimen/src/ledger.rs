@@ -1,7 +1,8 @@
 //! Keeps ids under `/data`, in each of the ways in which ordinary apps keep what they are told.
 //!
-//! `POST /ledger/KIND` stores its body, and `GET` checks that store and lists it. No connection
-//! waits for a lock, so anything that took one would make a write fail.
+//! `POST /ledger/KIND` stores its body, and `GET` checks that store and lists it. `PUT` makes a
+//! database larger by some MiB. No connection waits for a lock, so anything that took one would
+//! make a write fail.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -36,11 +37,20 @@ type Stores = Arc<Mutex<HashMap<String, Store>>>;
 type Reply = Result<String, (StatusCode, String)>;
 
 pub(crate) fn routes() -> Router {
-    Router::new().route("/ledger/{kind}", get(list).post(add)).with_state(Stores::default())
+    Router::new().route("/ledger/{kind}", get(list).post(add).put(grow)).with_state(Stores::default())
 }
 
 async fn add(State(stores): State<Stores>, Path(kind): Path<String>, id: String) -> Reply {
     with(&stores, kind, |store| store.add(&id).map(|()| variable("HOSTNAME")))
+}
+
+async fn grow(State(stores): State<Stores>, Path(kind): Path<String>, mebibytes: String) -> Reply {
+    with(&stores, kind, |store| {
+        let Store::Database(connection) = store else { bail!("it is not an open database") };
+        connection.execute("CREATE TABLE IF NOT EXISTS padding(bytes)", [])?;
+        let sql = "INSERT INTO padding VALUES (randomblob(? << 20))";
+        Ok(connection.execute(sql, [mebibytes.parse::<u8>()?])?.to_string())
+    })
 }
 
 async fn list(State(stores): State<Stores>, Path(kind): Path<String>) -> Reply {

@@ -2,18 +2,29 @@
 
 use tokio::time::sleep;
 use understudy_core::Instant;
-use understudy_e2e::{Load, Site, Specimen, cluster, secs};
+use understudy_e2e::ledger::{self, Confirmed, KINDS};
+use understudy_e2e::{Site, Specimen, cluster, secs};
+
+/// What each of the [`KINDS`] is.
+const PLACES: [&str; KINDS.len()] = [
+    "SQLite, with a WAL",
+    "SQLite, with a rollback journal",
+    "SQLite, opened for each request",
+    "a file that is appended to",
+    "files replaced by renaming",
+];
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
     let site = Site::exclusive("demo").await;
-    println!("\nStarting three pods of an app that must never run twice.");
-    let app = Specimen::stateful_set(&site, 3).apply(&site).await;
+    println!("\nStarting three pods of an app that keeps SQLite databases and plain files.");
+    let app = Specimen::stateful_set(&site, 3).with_files().await.apply(&site).await;
     let primary = site.healthy("app", 3).await.remove(0);
     println!("\n{}", site.plugin("status", "").await.unwrap());
 
-    println!("Four clients are writing through its Service, and give up on a request after 3 s.");
-    let load = Load::start(site.service("own").await, &["/write"; 4], secs(3));
+    println!("Ten clients are writing through its Service, and give up on a request after 3 s.");
+    let service = site.service("own").await;
+    let load = ledger::load(service, secs(3));
     sleep(secs(2)).await;
     println!("Cutting the power to {}, where {} runs.\n", primary.node, primary.name);
     let cut = Instant::now();
@@ -35,7 +46,17 @@ async fn main() {
     let (at, _, successor) = taken_over.expect("another member takes over");
     println!("\n{successor} answered {:.2?} after the cut.", *at - cut);
     app.assert_never_ran_twice();
-    app.assert_delivered_once(&outcome);
-    println!("The app never ran twice, and no write reached it twice.\n");
+    println!("The app never ran twice.\n");
     println!("{}", site.plugin("status", "").await.unwrap_or_else(|unhealthy| unhealthy));
+
+    let (mut confirmed, mut lost) = (Confirmed::default(), 0);
+    confirmed.add(&outcome);
+    println!("kept in                          confirmed  survived");
+    for (kind, place) in KINDS.into_iter().zip(PLACES) {
+        let (count, missing) = (confirmed.count(kind), confirmed.missing(service, kind).await);
+        println!("{place:<31}  {count:>9}  {:>8}", count - missing);
+        lost += missing;
+    }
+    println!("\nOf {} confirmed writes, {lost} were lost.", outcome.confirmed.len());
+    assert_eq!(lost, 0);
 }

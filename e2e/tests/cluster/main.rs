@@ -1,6 +1,9 @@
 //! The product on a real cluster. Tests whose modules start with `outage` have it to themselves.
 
+mod acknowledged;
 mod admission;
+mod files;
+mod outage_of_files;
 mod elections;
 mod examples;
 mod exposed_sessions;

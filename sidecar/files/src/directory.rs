@@ -228,9 +228,10 @@ impl Directory {
         }
         if status.kind != FileType::Symlink
             && (new_owner || status.meta.mode != meta.mode)
-            && let Some(file) = self.read(name)?
+            && let Some(file) = self.open_file(name, OFlags::PATH)?
         {
-            allowed(fs::fchmod(file, Mode::from_raw_mode(meta.mode.into())))?;
+            // By way of a handle, which needs no right to read and follows no symlink.
+            allowed(fs::chmod(handle_path(&file), Mode::from_raw_mode(meta.mode.into())))?;
         }
         Ok(())
     }

@@ -131,6 +131,7 @@ fn start(setup: Setup) -> Result<(Engine, impl FnOnce(Engine))> {
         view,
         app,
         boot,
+        frozen: Default::default(),
         directory,
         tree: tree.into(),
         runtime: runtime.handle().clone(),

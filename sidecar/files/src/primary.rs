@@ -60,7 +60,7 @@ pub(crate) struct Primary {
     last_waiter: Instant,
     cut_by: Instant,
     rested_at: Instant,
-    frozen: Option<crate::Frozen>,
+    frozen: Option<reader::Freeze>,
 }
 
 /// What one round of a cut has looked at.

@@ -2,7 +2,7 @@
 
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak, mpsc};
 
 use arc_swap::ArcSwap;
 use tokio::runtime::Handle;
@@ -19,7 +19,7 @@ use crate::metrics::Metrics;
 use crate::report::Report;
 use crate::transfer::{Courier, Need};
 use crate::tree::Tree;
-use crate::{App, Error};
+use crate::{App, Error, Frozen};
 
 pub(crate) type Job = Box<dyn FnOnce(&mut Engine) + Send>;
 
@@ -29,6 +29,7 @@ pub(crate) struct Shared {
     pub(crate) view: watch::Receiver<View>,
     pub(crate) app: Arc<dyn App>,
     pub(crate) boot: String,
+    pub(crate) frozen: Mutex<Weak<Mutex<Frozen>>>,
     /// Holds the index and temporary files.
     pub(crate) directory: PathBuf,
     pub(crate) tree: ArcSwap<Tree>,

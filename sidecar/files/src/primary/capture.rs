@@ -173,6 +173,10 @@ impl Primary {
 
         let found = Found { root, directory, name, status };
         let kind = match status.kind {
+            // Replicas must not be given a mode that would lock them out.
+            FileType::Directory if status.meta.mode & 0o500 != 0o500 => {
+                found.directory.descend([path.name(), b"."]).map(|_| Kind::Directory)?
+            }
             FileType::Directory => Kind::Directory,
             FileType::Symlink => match found.directory.link_target(path.name())? {
                 Some(target) => Kind::Symlink(target),
@@ -238,7 +242,7 @@ impl Primary {
             && !read_anyway
             && object.seen == Some((identity, status.fingerprint));
         let term = Some(self.term()).filter(|_| !self.outbox.is_silent());
-        let mut deferral = None;
+        let (mut deferral, pattern) = (None, track.pattern);
         let outcome = if unchanged {
             Some((None, status.fingerprint, false))
         } else {
@@ -274,6 +278,9 @@ impl Primary {
             })?
         };
         lock(&store.shared.report).copy = None;
+        if (pattern, track.pattern) == (Pattern::Skimmed, Pattern::InPlace) && !closed {
+            self.troubles.note(Trouble::Uncovered, &path, String::new(), Instant::now());
+        }
 
         let databases = &mut store.survey.databases;
         if if layout.is_database() {

@@ -32,6 +32,8 @@ pub(super) enum Pattern {
     #[default]
     Unknown,
     Appending,
+    /// The same, and taken on trust since it was last read whole.
+    Skimmed,
     InPlace,
 }
 
@@ -53,7 +55,7 @@ impl Reader<'_> {
         if may_defer && !hint.thorough && track.open && status.size > SMALL {
             let interval =
                 Duration::from_secs(status.size / VERIFY_BYTES_PER_SECOND).max(VERIFY_EVERY);
-            let appending = track.pattern == Pattern::Appending && now < track.verified + interval;
+            let appending = matches!(track.pattern, Pattern::Appending | Pattern::Skimmed) && now < track.verified + interval;
             let upload = status.size > shipped + UPLOAD && track.pattern != Pattern::InPlace;
             if track.pattern == Pattern::InPlace && status.size > LARGE {
                 return Ok(Read::Deferred(Trouble::Uncovered));
@@ -63,6 +65,9 @@ impl Reader<'_> {
                 source.size = if upload { shipped + INLINE_BYTES as u64 / 2 } else { status.size };
                 self.compare_from(&mut source, shipped / self.layout.block_size())?;
                 track.fingerprint = status.fingerprint;
+                if appending {
+ track.pattern = Pattern::Skimmed;
+}
                 let (size, meta) = (source.size, status.meta);
                 return Ok(Read::Version {
                     size,
@@ -80,7 +85,7 @@ impl Reader<'_> {
                 let last_block = shipped / self.layout.block_size();
                 if *size < shipped || self.first_change.is_some_and(|block| block < last_block) {
                     track.pattern = Pattern::InPlace;
-                } else if *size > shipped && last_block > 0 && track.pattern == Pattern::Unknown {
+                } else if track.pattern == Pattern::Skimmed || (*size > shipped && last_block > 0 && track.pattern == Pattern::Unknown) {
                     track.pattern = Pattern::Appending;
                 }
                 (track.verified, track.fingerprint) = (now, status.fingerprint);

@@ -1,6 +1,7 @@
 //! Compares a file with the hashes of its last version, and collects the blocks that differ.
 
 use std::ops::Range;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use understudy_core::{Instant, Term};
@@ -142,7 +143,7 @@ pub(super) struct Effort<'a> {
     /// When the first pass had failed.
     since: Option<Instant>,
     passes: u32,
-    frozen: Option<(Frozen, u32)>,
+    frozen: Option<(Freeze, u32)>,
     freezes: u32,
 }
 
@@ -187,8 +188,16 @@ impl<'a> Effort<'a> {
     }
 }
 
-pub(super) fn freeze(shared: &Shared) -> Option<Frozen> {
-    let frozen = shared.runtime.block_on(shared.app.freeze())?;
+/// The app runs again when the last of these is dropped.
+pub(super) type Freeze = Arc<Mutex<Frozen>>;
+
+pub(super) fn freeze(shared: &Shared) -> Option<Freeze> {
+    let mut current = lock(&shared.frozen);
+    if let Some(frozen) = current.upgrade() {
+        return Some(frozen);
+    }
+    let frozen = Arc::new(Mutex::new(shared.runtime.block_on(shared.app.freeze())?));
+    *current = Arc::downgrade(&frozen);
     shared.metrics.freezes.inc();
     Some(frozen)
 }

@@ -7,7 +7,7 @@ use super::publish::finish_directory;
 use super::stage::{open_base, rehash};
 use crate::aside::{Manner, set_aside};
 use crate::change::Kind;
-use crate::directory::{Directory, Status};
+use crate::directory::{Directory, Meta, Status};
 use crate::error::Result;
 use crate::index::{Name, OUTDATED, Object, Stage};
 use crate::path::FilePath;
@@ -82,6 +82,9 @@ fn is_intact(store: &Store, directory: &Directory, name: &Name, status: &Status)
     };
     if current(status)? == name.fingerprint {
         return Ok(true);
+    }
+    if status.meta.mode & 0o400 == 0 {
+        directory.set_meta(leaf, status, Meta { mode: object.version.meta.mode, ..status.meta })?;
     }
     let Some(mut source) = source::open(directory, leaf, layout)? else { return Ok(false) };
     store.shared.metrics.read_bytes.inc_by(source.size());

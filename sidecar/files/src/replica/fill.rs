@@ -12,7 +12,7 @@ use rustix::fs::FileType;
 use serde::{Deserialize, Serialize};
 use understudy_core::Instant;
 
-use super::stage::{self, open_base, rehash};
+use super::stage::{self, open_base};
 use super::{Occasion, Replica, audit, intend};
 use crate::blocks::Run;
 use crate::change::{Content, Lineage, ObjectId, Position, Version};
@@ -97,10 +97,12 @@ impl Replica {
     /// Ends any doubt about the staged files by hashing them.
     pub(crate) fn verify_staged(&mut self, store: &mut Store) -> Result {
         if self.tainted {
+            // One sync for all is quicker than one for each.
+            store.tree.sync()?;
             each_pending(store, |store, name| match store.index.object(name.object)? {
                 Some(mut object) if object.staged => {
                     let base = open_base(store, &object)?;
-                    rehash(store, &mut object, base)
+                    stage::verify(store, &mut object, base)
                 }
                 _ => Ok(()),
             })?;

@@ -88,7 +88,9 @@ fn intend(store: &mut Store, path: &FilePath, occasion: Occasion) -> Result<bool
         }
     }
     if let Some(displaced) = name.shown.filter(|_| name.shown != name.object) {
-        keep(store, displaced)?;
+        if store.index.showing(displaced)?.iter().all(|other| other.object != other.shown) {
+            keep(store, displaced)?;
+        }
         if object.is_none_or(|object| object.version.kind != Kind::Directory) {
             for below in store.index.below(path)? {
                 intend(store, &below.path, occasion)?;

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 use std::fs::File;
 
-use rustix::fs::OFlags;
+use rustix::fs::{Advice, OFlags, fadvise};
 use understudy_sqlite::read_up_to;
 
 use crate::blocks::{Layout, Run};
@@ -90,7 +90,7 @@ fn unpack(
         object.staged = true;
     }
     let Some(spans) = parcel.spans else {
-        return if !merged && object.staged { rehash(store, object, None) } else { Ok(()) };
+        return if !merged && object.staged { verify(store, object, None) } else { Ok(()) };
     };
     let file = open(store, object)?;
     for span in spans {
@@ -135,6 +135,18 @@ pub(super) fn open_base(store: &Store, object: &Object) -> Result<Option<Box<dyn
         }
     }
     Ok(source::open(&root.staged, &kept_name(object.id), layout)?)
+}
+
+/// Like [`rehash`], from the disk. After a failed sync, the page cache has what the disk has not.
+pub(super) fn verify(
+    store: &mut Store,
+    object: &mut Object,
+    base: Option<Box<dyn Source + Send>>,
+) -> Result {
+    let file = open(store, object)?;
+    file.sync_data()?;
+    fadvise(&file, 0, None, Advice::DontNeed)?;
+    rehash(store, object, base)
 }
 
 /// Completes the staged file with the blocks of `base`, and hashes it all afresh. If it is not what

@@ -174,7 +174,7 @@ impl Cluster {
     pub(crate) async fn converge(&self, replica: usize) {
         let (primary, started) = (self.group.primary().unwrap(), Instant::now());
         while tree(&self.path(primary, "")) != tree(&self.path(replica, "")) {
-            if started.elapsed() > Duration::from_secs(30) {
+            if started.elapsed() > Duration::from_secs(20) {
                 let (ours, theirs) = (tree(&self.path(primary, "")), tree(&self.path(replica, "")));
                 let differing =
                     ours.keys().chain(theirs.keys()).filter(|it| ours.get(*it) != theirs.get(*it));

@@ -1,11 +1,15 @@
 //! SQLite databases, under a writer that moves amounts between rows and never waits for a lock.
 
 use std::fs;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::sync::mpsc::RecvTimeoutError;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::libc;
 use rusqlite::Connection;
 
 use crate::cluster::{BRIEF, Cluster, NEVER, eventually};
@@ -177,4 +181,37 @@ async fn a_database_can_be_replaced_renamed_and_deleted_under_a_hot_reader() {
     assert_eq!(audit(&reader(&cluster.path(1, "moved.db")).await), 3);
     fs::remove_file(cluster.path(0, "moved.db")).unwrap();
     cluster.converge(1).await;
+}
+
+#[tokio::test]
+async fn replies_fail_while_a_database_cannot_be_read_in_a_committed_state() {
+    let cluster = Cluster::running(2, NEVER).await;
+    create(&cluster.path(0, "app.db"), "", 50);
+    // A transaction with no journal, which never ends. The members share this process, so SQLite's
+    // own kind of lock would not last.
+    let file = fs::File::options().write(true).open(cluster.path(0, "app.db")).unwrap();
+    let (l_type, l_whence) = (libc::F_WRLCK as _, libc::SEEK_SET as _);
+    let lock = libc::flock { l_type, l_whence, l_start: 0, l_len: 0, l_pid: 0 };
+    fcntl(&file, FcntlArg::F_OFD_SETLK(&lock)).unwrap();
+    let (stop, stopped) = std::sync::mpsc::channel();
+    let writer = std::thread::spawn(move || {
+        while stopped.recv_timeout(Duration::from_millis(1)) == Err(RecvTimeoutError::Timeout) {
+            file.write_all_at(b"SQLite", 0).unwrap();
+        }
+    });
+    // A busy machine may hold the writer still for so long that it seems to have finished.
+    let (barrier, started) = (cluster.files(0).barrier(), std::time::Instant::now());
+    let refusal = loop {
+        assert!(started.elapsed().as_secs() < 60, "every reply was let through");
+        if let Some(commit) = barrier.pending(cluster.term)
+            && let Err(refusal) = commit.await
+        {
+            break refusal;
+        }
+        tokio::time::sleep(BRIEF).await;
+    };
+    assert!(refusal.to_string().contains("/data/app.db"));
+    stop.send(()).unwrap();
+    writer.join().unwrap();
+    cluster.reply().await;
 }

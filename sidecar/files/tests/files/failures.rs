@@ -9,15 +9,15 @@ use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 
 use crate::cluster::{BRIEF, Cluster, eventually, noise};
 
-struct Volume(PathBuf);
+pub(crate) struct Volume(pub(crate) PathBuf);
 
 impl Volume {
-    fn mount(path: PathBuf) -> Self {
+    pub(crate) fn mount(path: PathBuf) -> Self {
         run(Command::new("mount").args(["-t", "tmpfs", "-o", "size=2m", "test"]).arg(&path));
         Self(path)
     }
 
-    fn remount(&self, options: &str) {
+    pub(crate) fn remount(&self, options: &str) {
         run(Command::new("mount").args(["-o", &format!("remount,{options}")]).arg(&self.0));
     }
 }
@@ -28,7 +28,7 @@ impl Drop for Volume {
     }
 }
 
-fn run(command: &mut Command) {
+pub(crate) fn run(command: &mut Command) {
     assert!(command.status().unwrap().success(), "{command:?}");
 }
 

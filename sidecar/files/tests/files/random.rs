@@ -4,6 +4,7 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::Write;
+use std::ops::Range;
 use std::os::unix::fs::{FileExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -18,12 +19,17 @@ const MEMBERS: usize = 3;
 
 #[tokio::test]
 async fn replicas_converge_show_only_whole_files_and_keep_what_was_acknowledged() {
-    let seeds = std::env::var("SEEDS").unwrap_or("0..6".into());
-    let (first, end) = seeds.split_once("..").unwrap();
-    for seed in first.parse().unwrap()..end.parse::<u64>().unwrap() {
-        println!("seed {seed}");
+    for seed in seeds(0..6) {
         run(SmallRng::seed_from_u64(seed)).await;
     }
+}
+
+pub(crate) fn seeds(default: Range<u64>) -> impl Iterator<Item = u64> {
+    let chosen = std::env::var("SEEDS").map(|seeds| {
+        let (first, end) = seeds.split_once("..").unwrap();
+        first.parse().unwrap()..end.parse().unwrap()
+    });
+    chosen.unwrap_or(default).inspect(|seed| println!("seed {seed}"))
 }
 
 async fn run(mut random: SmallRng) {
@@ -74,7 +80,7 @@ async fn run(mut random: SmallRng) {
     }
 }
 
-fn change(top: &Path, random: &mut SmallRng) -> std::io::Result<()> {
+pub(crate) fn change(top: &Path, random: &mut SmallRng) -> std::io::Result<()> {
     let mut pick = || {
         let depth = random.random_range(1..4);
         let path = (0..depth)

@@ -110,7 +110,7 @@ async fn files_that_never_hold_still_are_captured_in_a_state_that_they_had() {
     let (running, done) = (cluster.app.running.clone(), Arc::new(AtomicBool::new(false)));
     let write = move |count: u64| {
         for (file, block) in files.iter().flat_map(|file| (0..BLOCKS).map(move |it| (file, it))) {
-            let _running = futures::executor::block_on(running.lock());
+            let _running = futures::executor::block_on(tokio::task::unconstrained(running.lock()));
             file.write_all_at(&count.to_le_bytes(), block * 4096).unwrap();
         }
     };
@@ -138,4 +138,24 @@ async fn files_that_never_hold_still_are_captured_in_a_state_that_they_had() {
         counts.is_sorted_by(|a, b| a >= b) && counts[0] - counts[counts.len() - 1] <= 1,
         "{counts:?}"
     );
+}
+
+#[tokio::test]
+async fn a_write_in_the_middle_of_what_seemed_a_log_is_found_and_named() {
+    let mut cluster = Cluster::running(2, NEVER).await;
+    let mut log = File::create(cluster.path(0, "log")).unwrap();
+    for _ in 0..2 {
+        log.write_all(&noise(1, 2 << 20)).unwrap();
+        cluster.reply().await;
+    }
+    log.write_all_at(b"in place", 1 << 20).and_then(|()| log.write_all(b"appended")).unwrap();
+    cluster.reply().await;
+    cluster.files(0).hand_over(cluster.term).await.unwrap();
+    assert!(cluster.problem(0, "FileNotAwaited").await.contains("/data/log"));
+
+    log.write_all_at(b"once more", 3 << 20).and_then(|()| log.write_all(b"appended")).unwrap();
+    cluster.reply().await;
+    cluster.crash(0).await;
+    cluster.elect(1).await;
+    assert_eq!(tree(&cluster.path(1, "")), tree(&cluster.path(0, "")));
 }

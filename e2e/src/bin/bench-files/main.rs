@@ -1,0 +1,44 @@
+//! The benchmarks of files, on the cluster. The argument is `transfer`, `scale` or `replies`.
+
+mod peers;
+mod postgres;
+mod replies;
+mod scale;
+mod transfer;
+mod tree;
+
+use std::process::Stdio;
+
+use tokio::process::{Child, Command};
+use understudy_e2e::Member;
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    match std::env::args().nth(1).as_deref() {
+        Some("transfer") => transfer::run().await,
+        Some("scale") => scale::run().await,
+        Some("replies") => replies::run().await,
+        _ => panic!("choose transfer, scale or replies"),
+    }
+}
+
+async fn output(command: &mut Command) -> String {
+    understudy_e2e::cluster::run(command, "").await.unwrap_or_else(|why| panic!("{command:?}: {why}"))
+}
+
+fn spawn(command: &mut Command) -> Child {
+    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    command.kill_on_drop(true).spawn().unwrap()
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+/// The sidecar's counter `understudy_files_NAME_total`.
+async fn counter(member: &Member, name: &str) -> u64 {
+    let metrics = understudy_e2e::http::get(member.address(7301), "/metrics").await.unwrap();
+    let prefix = format!("understudy_files_{name}_total ");
+    metrics.lines().find_map(|line| line.strip_prefix(&prefix)?.parse().ok()).expect(name)
+}

@@ -1,0 +1,55 @@
+//! What the app has confirmed is on the next primary, however the last one ended.
+
+use std::time::Duration;
+
+use tokio::time::sleep;
+use understudy_core::Instant;
+use understudy_e2e::ledger::{self, Confirmed, KINDS};
+use understudy_e2e::{Fault, Site, Specimen, millis, secs, until};
+
+/// Strikes the primary with each fault under load, and returns how many confirmed writes are gone.
+pub(crate) async fn writes_lost(site: &Site, group: &str, faults: &[Fault]) -> usize {
+    let app = Specimen::stateful_set(site, 3).with_files().await.group(group).apply(site).await;
+    let (mut confirmed, mut lost) = (Confirmed::default(), 0);
+    for (round, fault) in faults.iter().enumerate() {
+        let old = site.healthy("app", 3).await.remove(0);
+        let (service, term) = (site.service("own").await, site.term("app").await);
+        let load = ledger::load(service, secs(3));
+        until("a write to be confirmed", async || {
+            understudy_e2e::http::get(old.address(app.port), "/ledger/rename").await.ok().filter(|it| !it.is_empty())
+        })
+        .await;
+        sleep(millis(500) + Duration::from_micros(rand::random_range(0..500_000))).await;
+        let struck = Instant::now();
+        let new_term = until("a new term", async || (site.term("app").await > term).then_some(()));
+        fault.during(site, "app", &old, new_term).await;
+        let outcome = load.stop().await;
+        confirmed.add(&outcome);
+
+        lost = 0;
+        for kind in KINDS {
+            lost += confirmed.missing(service, kind).await;
+        }
+        let before = outcome.confirmed.iter().filter(|it| it.0 < struck).count();
+        let all = KINDS.map(|kind| confirmed.count(kind));
+        println!("{round}: {fault:?} of {} after {before} writes; of {all:?}, {lost} lost", old.name);
+        if lost > 0 {
+            break;
+        }
+    }
+    assert!(KINDS.iter().all(|kind| confirmed.count(kind) > 0), "some kind was never written");
+    lost
+}
+
+#[tokio::test]
+async fn no_confirmed_write_is_lost_to_a_partition_a_killed_sidecar_or_a_move() {
+    let site = Site::shared("confirmed").await;
+    let faults = [Fault::Isolation, Fault::KilledSidecar, Fault::Switchover];
+    assert_eq!(writes_lost(&site, "{}", &faults).await, 0);
+}
+
+#[tokio::test]
+async fn with_local_acknowledgement_the_same_partition_loses_writes() {
+    let site = Site::shared("local").await;
+    assert!(writes_lost(&site, "acknowledge: Local", &[Fault::Isolation]).await > 0);
+}
