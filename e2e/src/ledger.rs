@@ -68,7 +68,9 @@ impl Confirmed {
         let stored = until("the app to list what it has", async || {
             let client = http::Client::new(crate::secs(10));
             let listed = client.send("GET", service, &format!("/ledger/{kind}"), "").await;
-            listed.inspect_err(|error| assert!(!error.to_string().starts_with("500"), "{error}")).ok()
+            listed
+                .inspect_err(|error| assert!(!error.to_string().starts_with("500"), "{error}"))
+                .ok()
         });
         let stored = stored.await;
         let stored: HashSet<_> = stored.lines().collect();

@@ -37,7 +37,9 @@ type Stores = Arc<Mutex<HashMap<String, Store>>>;
 type Reply = Result<String, (StatusCode, String)>;
 
 pub(crate) fn routes() -> Router {
-    Router::new().route("/ledger/{kind}", get(list).post(add).put(grow)).with_state(Stores::default())
+    Router::new()
+        .route("/ledger/{kind}", get(list).post(add).put(grow))
+        .with_state(Stores::default())
 }
 
 async fn add(State(stores): State<Stores>, Path(kind): Path<String>, id: String) -> Reply {

@@ -16,7 +16,10 @@ pub(crate) async fn writes_lost(site: &Site, group: &str, faults: &[Fault]) -> u
         let (service, term) = (site.service("own").await, site.term("app").await);
         let load = ledger::load(service, secs(3));
         until("a write to be confirmed", async || {
-            understudy_e2e::http::get(old.address(app.port), "/ledger/rename").await.ok().filter(|it| !it.is_empty())
+            understudy_e2e::http::get(old.address(app.port), "/ledger/rename")
+                .await
+                .ok()
+                .filter(|it| !it.is_empty())
         })
         .await;
         sleep(millis(500) + Duration::from_micros(rand::random_range(0..500_000))).await;
@@ -32,7 +35,10 @@ pub(crate) async fn writes_lost(site: &Site, group: &str, faults: &[Fault]) -> u
         }
         let before = outcome.confirmed.iter().filter(|it| it.0 < struck).count();
         let all = KINDS.map(|kind| confirmed.count(kind));
-        println!("{round}: {fault:?} of {} after {before} writes; of {all:?}, {lost} lost", old.name);
+        println!(
+            "{round}: {fault:?} of {} after {before} writes; of {all:?}, {lost} lost",
+            old.name
+        );
         if lost > 0 {
             break;
         }

@@ -3,9 +3,9 @@
 use std::time::{Duration, Instant};
 
 use serde_json::json;
-use understudy_crds::names::GROUP_LABEL;
 use tokio::process::Command;
 use tokio::time::sleep_until;
+use understudy_crds::names::GROUP_LABEL;
 use understudy_e2e::cluster::{self, run};
 use understudy_e2e::{Member, Site, Specimen, http, secs, until};
 
@@ -36,7 +36,10 @@ async fn retrieval(members: &[Member], path: &str, changes: &[u64], asked: u64) 
     };
     let ask = async {
         at(asked).await;
-        assert_eq!(call(&members[1], "GET", &format!("/v1/objects/data/{path}")).await.unwrap(), last);
+        assert_eq!(
+            call(&members[1], "GET", &format!("/v1/objects/data/{path}")).await.unwrap(),
+            last
+        );
         start.elapsed()
     };
     let look = async {
@@ -70,7 +73,9 @@ async fn a_file_is_retrieved_once_it_has_been_left_alone_for_its_paths_delay() {
     assert!(app.events("filesChanged").iter().all(|it| it.pod == members[1].name));
 
     members[0].write("private", "not replicated");
-    assert!(call(&members[0], "GET", "/v1/objects/data/private").await.unwrap_err().contains("404"));
+    assert!(
+        call(&members[0], "GET", "/v1/objects/data/private").await.unwrap_err().contains("404")
+    );
     call(&members[0], "POST", "/v1/flush").await.unwrap();
     site.condition("app", "FilesCurrent", "Current").await;
 }
@@ -111,7 +116,8 @@ async fn data_is_adopted_from_whichever_pod_has_it_and_an_emptied_member_is_fill
     let primary = site.successor("app", &members[0]).await;
     assert_eq!(http::get(primary.address(app.port), "/ledger/append").await.unwrap(), "precious");
     until("the new volume to be filled", async || {
-        let member = site.member("app-1").await.filter(|it| it.ready && it.uid != members[0].uid)?;
+        let member =
+            site.member("app-1").await.filter(|it| it.ready && it.uid != members[0].uid)?;
         member.read("log").filter(|log| log == "precious")
     })
     .await;

@@ -2,16 +2,16 @@
 
 mod acknowledged;
 mod admission;
-mod files;
-mod outage_of_files;
 mod elections;
 mod examples;
 mod exposed_sessions;
 mod faults;
+mod files;
 mod hooks;
 mod moves;
 mod outage_of_anything;
 mod outage_of_control_plane;
+mod outage_of_files;
 mod outage_of_nodes;
 mod outage_of_the_readme;
 mod probes;

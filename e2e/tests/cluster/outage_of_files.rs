@@ -75,7 +75,8 @@ impl User {
                       --email ada@local.test --must-change-password=false --access-token";
         let created =
             site.kubectl(&format!("exec {primary} -- {create} --password {password}")).await;
-        let token = created.split_whitespace().find(|word| word.len() == 40).expect(&created).into();
+        let token =
+            created.split_whitespace().find(|word| word.len() == 40).expect(&created).into();
         let home = cluster::state().join(&site.namespace);
         std::fs::create_dir(&home).unwrap();
         let (tickets, branches) = Default::default();
@@ -95,7 +96,8 @@ impl User {
     }
 
     async fn api(&self, path: &str, body: Option<Value>) -> Result<Value, String> {
-        let (token, body) = (format!("Authorization: token {}", self.token), body.map(|it| it.to_string()));
+        let (token, body) =
+            (format!("Authorization: token {}", self.token), body.map(|it| it.to_string()));
         let mut arguments = vec!["--header", &token];
         arguments.extend(body.iter().flat_map(|body| ["--json", body]));
         let reply = self.curl(&format!("/api/v1{path}"), &arguments).await?;
@@ -135,7 +137,8 @@ impl User {
         let work = async |pushes: bool| {
             for _ in (0..10_000).take_while(|_| !done.load(Ordering::Relaxed)) {
                 let name = format!("n{:x}", rand::random::<u64>());
-                let outcome = if pushes { self.push(name).await } else { self.file_ticket(name).await };
+                let outcome =
+                    if pushes { self.push(name).await } else { self.file_ticket(name).await };
                 failures.lock().unwrap().extend(outcome.err());
                 sleep(millis(50)).await;
             }
@@ -171,13 +174,16 @@ impl User {
         }
         assert_eq!(tickets, BTreeSet::new(), "confirmed tickets are missing");
 
-        let (refs, mut branches) =
-            (self.git(&["ls-remote", &self.remote()]).await.unwrap(), self.branches.lock().unwrap().clone());
+        let (refs, mut branches) = (
+            self.git(&["ls-remote", &self.remote()]).await.unwrap(),
+            self.branches.lock().unwrap().clone(),
+        );
         println!("looking for {} branches", branches.len());
         refs.lines().for_each(|line| _ = branches.remove(line));
         assert_eq!(branches, BTreeSet::new(), "confirmed pushes are missing");
         let repository = "/var/lib/gitea/data/gitea-repositories/ada/notes.git";
-        site.kubectl(&format!("exec {} -- git --git-dir {repository} fsck --strict", primary.name)).await;
+        site.kubectl(&format!("exec {} -- git --git-dir {repository} fsck --strict", primary.name))
+            .await;
 
         let status = ["--cookie", "cookies", "--output", "page", "--write-out", "%{http_code}"];
         assert_eq!(self.curl("/user/settings", &status).await.unwrap(), "200", "still logged in");

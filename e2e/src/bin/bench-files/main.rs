@@ -23,7 +23,9 @@ async fn main() {
 }
 
 async fn output(command: &mut Command) -> String {
-    understudy_e2e::cluster::run(command, "").await.unwrap_or_else(|why| panic!("{command:?}: {why}"))
+    understudy_e2e::cluster::run(command, "")
+        .await
+        .unwrap_or_else(|why| panic!("{command:?}: {why}"))
 }
 
 fn spawn(command: &mut Command) -> Child {

@@ -25,7 +25,8 @@ impl Rsync {
         let mut daemon = members[1].command("rsync");
         daemon.args(["--daemon", "--no-detach"]).arg(format!("--config={}", config.display()));
         let rsync = Self { _daemon: spawn(&mut daemon), directory };
-        until("rsync", async || tokio::net::TcpStream::connect(members[1].address(873)).await.ok()).await;
+        until("rsync", async || tokio::net::TcpStream::connect(members[1].address(873)).await.ok())
+            .await;
         rsync
     }
 
@@ -35,7 +36,8 @@ impl Rsync {
 
     pub(crate) async fn send(&self, members: &[Member], source: &Path) {
         let module = format!("rsync://{}/copy/", members[1].address(873));
-        output(members[0].command("rsync").args(["--archive", "--fsync"]).arg(source).arg(module)).await;
+        output(members[0].command("rsync").args(["--archive", "--fsync"]).arg(source).arg(module))
+            .await;
     }
 }
 
@@ -51,8 +53,15 @@ impl Syncthing {
         let home = |end: usize| directory.path().join(format!("home-{end}"));
         let (mut devices, mut shared) = (String::new(), String::new());
         for (end, member) in members.iter().enumerate() {
-            output(Command::new("syncthing").args(["generate", "--no-default-folder", "--home"]).arg(home(end))).await;
-            let id = output(Command::new("syncthing").args(["--device-id", "--home"]).arg(home(end))).await;
+            output(
+                Command::new("syncthing")
+                    .args(["generate", "--no-default-folder", "--home"])
+                    .arg(home(end)),
+            )
+            .await;
+            let id =
+                output(Command::new("syncthing").args(["--device-id", "--home"]).arg(home(end)))
+                    .await;
             let (id, address) = (id.trim(), member.address(22000));
             devices += &format!(r#"<device id="{id}"><address>tcp://{address}</address></device>"#);
             shared += &format!(r#"<device id="{id}"/>"#);

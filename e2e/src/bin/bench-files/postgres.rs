@@ -55,7 +55,8 @@ pub(crate) async fn speeds() -> [Speed; 2] {
     fs::write(directory.join("insert.sql"), "INSERT INTO entries VALUES (random()::text)").unwrap();
     output(command(directory, "initdb").args(["--auth=trust", "--no-sync", "0"])).await;
     let _primary = start(directory, 0);
-    until("PostgreSQL", async || query(directory, "CREATE TABLE entries(id text UNIQUE)").await).await;
+    until("PostgreSQL", async || query(directory, "CREATE TABLE entries(id text UNIQUE)").await)
+        .await;
     let alone = measure(directory).await;
 
     let mut standbys = Vec::new();

@@ -102,11 +102,18 @@ async fn replicated(site: &Site) -> (Member, u16) {
 }
 
 pub(crate) async fn run() {
-    let sites = [Site::shared("alone").await, Site::shared("small").await, Site::shared("large").await];
+    let sites =
+        [Site::shared("alone").await, Site::shared("small").await, Site::shared("large").await];
     let unlabelled = "spec: {template: {metadata: {labels: {understudy.dev/group: null}}}}";
-    Specimen::stateful_set(&sites[0], 1).with_files().await.workload(unlabelled).apply(&sites[0]).await;
+    Specimen::stateful_set(&sites[0], 1)
+        .with_files()
+        .await
+        .workload(unlabelled)
+        .apply(&sites[0])
+        .await;
     let ((primary, port), (other, _)) = tokio::join!(replicated(&sites[1]), replicated(&sites[2]));
-    let alone = until("the pod", async || sites[0].member("app-0").await.filter(|it| it.ready)).await;
+    let alone =
+        until("the pod", async || sites[0].member("app-0").await.filter(|it| it.ready)).await;
     let apps = [alone.address(8080), primary.address(port), other.address(port)];
     let mebibytes = sized("MEBIBYTES", 1024);
     for (app, size) in apps.into_iter().zip([10, 10, mebibytes]) {

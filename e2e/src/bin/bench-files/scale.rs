@@ -41,7 +41,8 @@ async fn add(site: &Site, name: &str, count: u64, size: u64) -> (f64, Vec<Member
 async fn reread(site: &Site, members: &[Member]) -> u64 {
     let old = members[1].sidecar();
     old.kill();
-    until("a new sidecar", async || members[1].process(Member::SIDECAR).filter(|it| *it != old)).await;
+    until("a new sidecar", async || members[1].process(Member::SIDECAR).filter(|it| *it != old))
+        .await;
     // It publishes nothing before it has looked at every file.
     members[0].write("live/marker", "");
     until("a new file to arrive", async || members[1].read("live/marker")).await;
@@ -53,7 +54,8 @@ async fn reread(site: &Site, members: &[Member]) -> u64 {
 async fn keep_session(member: &Member) {
     let curl = async |method: &str, path: &str| {
         let url = format!("http://127.0.0.1:7300/v1/sessions{path}");
-        let arguments = ["-fsS", "--noproxy", "*", "--json", r#"{"timeout":"2s"}"#, "-X", method, &url];
+        let arguments =
+            ["-fsS", "--noproxy", "*", "--json", r#"{"timeout":"2s"}"#, "-X", method, &url];
         output(member.command("curl").args(arguments)).await
     };
     let session: serde_json::Value = serde_json::from_str(&curl("POST", "").await).unwrap();

@@ -128,7 +128,8 @@ pub(crate) async fn run() {
     ];
     for (name, (safe, shown), (rsync, syncthing), against_syncthing, goal) in rows {
         let (shown, rsync, syncthing) = (shown.seconds, rsync.seconds, syncthing.seconds);
-        let (peer, theirs) = if against_syncthing { ("Syncthing", syncthing) } else { ("rsync", rsync) };
+        let (peer, theirs) =
+            if against_syncthing { ("Syncthing", syncthing) } else { ("rsync", rsync) };
         println!(
             "| {name} | {safe:.2} s | {shown:.2} s | {rsync:.2} s | {syncthing:.2} s | {:.2}x {peer} | {goal} |",
             shown / theirs

@@ -48,7 +48,8 @@ pub(crate) fn edit(path: &Path) -> u64 {
 
 /// Returns once each of `paths` is in `copy`, with the time that it has in `source`.
 pub(crate) async fn arrival(source: &Path, copy: &Path, paths: &[PathBuf]) {
-    let modified = |top: &Path, path| fs::metadata(top.join(path)).and_then(|it| it.modified()).ok();
+    let modified =
+        |top: &Path, path| fs::metadata(top.join(path)).and_then(|it| it.modified()).ok();
     let start = std::time::Instant::now();
     for path in paths {
         let wanted = modified(source, path);

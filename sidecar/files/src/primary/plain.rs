@@ -55,7 +55,8 @@ impl Reader<'_> {
         if may_defer && !hint.thorough && track.open && status.size > SMALL {
             let interval =
                 Duration::from_secs(status.size / VERIFY_BYTES_PER_SECOND).max(VERIFY_EVERY);
-            let appending = matches!(track.pattern, Pattern::Appending | Pattern::Skimmed) && now < track.verified + interval;
+            let appending = matches!(track.pattern, Pattern::Appending | Pattern::Skimmed)
+                && now < track.verified + interval;
             let upload = status.size > shipped + UPLOAD && track.pattern != Pattern::InPlace;
             if track.pattern == Pattern::InPlace && status.size > LARGE {
                 return Ok(Read::Deferred(Trouble::Uncovered));
@@ -66,8 +67,8 @@ impl Reader<'_> {
                 self.compare_from(&mut source, shipped / self.layout.block_size())?;
                 track.fingerprint = status.fingerprint;
                 if appending {
- track.pattern = Pattern::Skimmed;
-}
+                    track.pattern = Pattern::Skimmed;
+                }
                 let (size, meta) = (source.size, status.meta);
                 return Ok(Read::Version {
                     size,
@@ -85,7 +86,9 @@ impl Reader<'_> {
                 let last_block = shipped / self.layout.block_size();
                 if *size < shipped || self.first_change.is_some_and(|block| block < last_block) {
                     track.pattern = Pattern::InPlace;
-                } else if track.pattern == Pattern::Skimmed || (*size > shipped && last_block > 0 && track.pattern == Pattern::Unknown) {
+                } else if track.pattern == Pattern::Skimmed
+                    || (*size > shipped && last_block > 0 && track.pattern == Pattern::Unknown)
+                {
                     track.pattern = Pattern::Appending;
                 }
                 (track.verified, track.fingerprint) = (now, status.fingerprint);

@@ -28,7 +28,9 @@ impl Disk {
     }
 
     fn mount(image: PathBuf, at: PathBuf) -> Self {
-        run(Command::new("mount").args(["-o", "loop,commit=600,noinit_itable"]).args([&image, &at]));
+        run(Command::new("mount")
+            .args(["-o", "loop,commit=600,noinit_itable"])
+            .args([&image, &at]));
         Self { image, mounted: Volume(at) }
     }
 
