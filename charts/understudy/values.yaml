@@ -4,7 +4,7 @@ image:
   # By default, the chart's appVersion.
   tag: ""
   pullPolicy: IfNotPresent
-  # Names of Secrets. They are added to injected pods too, so each namespace with a group needs them.
+  # Names of Secrets in the release's namespace. Each group gets copies, for its pods' sidecars.
   pullSecrets: []
 
 # The namespaces in which groups work. By default, all.

@@ -39,3 +39,8 @@ pub mod secret {
 pub fn object_name(group: &str) -> String {
     format!("{group}-understudy")
 }
+
+/// The name of the group's copy of one of the operator's image pull secrets.
+pub fn pull_secret_name(group: &str, original: &str) -> String {
+    format!("{}-{original}", object_name(group))
+}

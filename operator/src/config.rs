@@ -38,7 +38,7 @@ pub(crate) struct SidecarConfig {
     #[arg(long)]
     pub(crate) pull_policy: Option<String>,
 
-    /// A Secret to add to each injected pod's `imagePullSecrets`.
+    /// A Secret of the operator's namespace that pulls the image. Each group gets a copy.
     #[arg(long = "pull-secret")]
     pub(crate) pull_secrets: Vec<String>,
 

@@ -26,6 +26,15 @@ struct State {
     rotated: Timestamp,
 }
 
+impl State {
+    /// Sooner if the certificate has less left than usual, after an outage or a change of
+    /// `lifetime`. But never at once, since its users may be only one version apart.
+    fn due(&self, lifetime: Duration) -> Timestamp {
+        let left = self.current.expires.duration_since(self.rotated).try_into();
+        self.rotated + (lifetime / 4).min(left.map_or(Duration::ZERO, |left: Duration| left / 3))
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 struct Generation {
     authority: String,
@@ -48,7 +57,6 @@ pub(crate) fn rotate(
         Ok::<_, CredentialsError>(Generation { authority: authorities, certificate, key, expires })
     };
     let stored = data.get(STATE).and_then(|it| serde_json::from_slice::<State>(&it.0).ok());
-    let quarter = lifetime / 4;
     let fresh = |previous_authority, current, next| State {
         names: names.to_vec(),
         previous_authority,
@@ -58,9 +66,7 @@ pub(crate) fn rotate(
     };
     let state = match stored.filter(|state| state.names == names && now < state.next.expires) {
         None => fresh(String::new(), issue()?, issue()?),
-        Some(state) if now < state.rotated + quarter && now + quarter < state.current.expires => {
-            state
-        }
+        Some(state) if now < state.due(lifetime) => state,
         Some(state) => fresh(state.current.authority, state.next, issue()?),
     };
 
@@ -111,6 +117,7 @@ mod tests {
             assert!(old_trust.contains(new) && new_trust.contains(old));
         }
         assert!(!versions[2].1.contains(&versions[0].0));
+        assert_eq!(on_day(&mut data, 55), versions[3], "a late rotation is not followed at once");
         on_day(&mut data, 500);
     }
 }

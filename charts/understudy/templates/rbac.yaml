@@ -19,7 +19,7 @@ rules:
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
   - {apiGroups: [apps], resources: [replicasets, statefulsets], verbs: [get]}
-  - {apiGroups: [""], resources: [secrets], verbs: [get, create, update]}
+  - {apiGroups: [""], resources: [secrets], verbs: [get, create, update, delete]}
   - {apiGroups: [""], resources: [serviceaccounts/token], verbs: [create]}
   - {apiGroups: [""], resources: [configmaps, serviceaccounts], verbs: [get, list, watch, create, patch]}
   - {apiGroups: [""], resources: [services], verbs: [get, list, watch, create, patch, delete]}
@@ -70,6 +70,9 @@ rules:
     resources: [secrets, leases]
     resourceNames: [{{ .Release.Name }}]
     verbs: [get, update]
+  {{- with .Values.image.pullSecrets }}
+  - {apiGroups: [""], resources: [secrets], resourceNames: {{ toJson . }}, verbs: [get]}
+  {{- end }}
   - {apiGroups: [""], resources: [pods], verbs: [get]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
 ---

@@ -1,16 +1,17 @@
 //! Everything that is wrong with a group, each with its fix. The gravest comes first.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::{Pod, Service};
-use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use understudy_crds::lease::Finding;
 use understudy_crds::names::{GROUP_LABEL, INJECTED_ANNOTATION};
 use understudy_crds::status::{PODS_CURRENT, READY, REDUNDANT};
 use understudy_crds::{Port, ReplicationGroup, Roster};
 
+use super::neighbours::Neighbour;
 use super::observe::{Observed, node, uid};
 use crate::config::SidecarConfig;
 use crate::inject::{fingerprint, grace_period, priority};
@@ -18,26 +19,22 @@ use crate::readiness::is_ready;
 
 /// Time for Services to forget a pod, and for a short drain and stop.
 const SHORTEST_GRACE: Duration = Duration::from_secs(5);
+const OPEN_PORTS: &str = "allow TCP ports 7302 to 7305 between the group's pods";
 
 pub(super) fn all(
     group: &ReplicationGroup,
     observed: &Observed,
     roster: &Roster,
-    conflicts: &[String],
     sidecar: &SidecarConfig,
 ) -> Vec<Finding> {
-    let mut findings = Vec::from_iter(conflicts.iter().map(|object| {
-        let message =
-            format!("{object} exists and is not the group's: delete it, or rename the group");
-        Finding::new(READY, "NameTaken", message)
-    }));
+    let mut findings = Vec::from_iter(all_alone(observed, roster.expected));
     findings.extend(reported(observed));
     if !findings.iter().any(|finding| finding.condition == READY) {
         findings.extend(no_primary(group, observed));
     }
     findings.extend(not_redundant(observed, roster.expected));
     findings.extend(stale_pods(group, observed, sidecar));
-    findings.extend(observed.users_services.iter().filter_map(|it| bypass(group, observed, it)));
+    findings.extend(observed.users_services.iter().filter_map(|it| bypass(group, it)));
 
     // Several members often report the same thing.
     let mut seen = BTreeSet::new();
@@ -62,6 +59,18 @@ impl Observed {
     }
 }
 
+/// Every member runs and reaches the API server, and yet each is waiting for the others.
+fn all_alone(observed: &Observed, expected: usize) -> Option<Finding> {
+    let waits = |pod: &Arc<Pod>| {
+        let mut findings = observed.reports.get(uid(pod)).into_iter().flat_map(|it| &it.findings);
+        findings.any(|finding| finding.reason == "WaitingForMembers")
+    };
+    (observed.pods.len() >= expected.max(2) && observed.pods.iter().all(waits)).then(|| {
+        let message = format!("the members run but do not hear each other: {OPEN_PORTS}");
+        Finding::new(READY, "PeersUnreachable", message)
+    })
+}
+
 fn reported(observed: &Observed) -> Vec<Finding> {
     let mut findings = Vec::new();
     for pod in &observed.pods {
@@ -72,11 +81,9 @@ fn reported(observed: &Observed) -> Vec<Finding> {
                 findings.push(finding.clone());
             } else if led && !observed.is_in_sync(pod) {
                 // A live primary drops whom it cannot hear, so this is that member's trouble alone.
-                let message = format!(
-                    "{} cannot reach the primary: if its node is up, allow TCP ports 7302 to 7305 \
-                     between the group's pods",
-                    pod.name_any()
-                );
+                let name = pod.name_any();
+                let message =
+                    format!("{name} cannot reach the primary: if its node is up, {OPEN_PORTS}");
                 findings.push(Finding::new(REDUNDANT, "PeersUnreachable", message));
             } else if report.term >= observed.record.term {
                 findings.push(finding.clone());
@@ -90,7 +97,11 @@ fn no_primary(group: &ReplicationGroup, observed: &Observed) -> Option<Finding> 
     let (reason, message) = match (&observed.record.holder, observed.primary()) {
         _ if observed.pods.is_empty() => {
             let label = format!("{GROUP_LABEL}: {}", group.name_any());
-            ("NoMembers", format!("no pod has joined: add the label `{label}` to a pod template"))
+            let message = format!(
+                "no pod has joined: add the label `{label}` to a pod template; if that is done, \
+                 `kubectl get events --field-selector reason=FailedCreate` says why its pods are refused"
+            );
+            ("NoMembers", message)
         }
         (None, _) => {
             ("Electing", "the members are starting and have yet to elect a primary".into())
@@ -180,26 +191,18 @@ fn stale_pods(
     findings
 }
 
-fn bypass(group: &ReplicationGroup, observed: &Observed, service: &Service) -> Option<Finding> {
-    let spec = service.spec.as_ref()?;
-    let selector = spec.selector.as_ref().filter(|selector| !selector.is_empty())?;
-    observed
-        .names(|pod| selector.iter().all(|(key, value)| pod.labels().get(key) == Some(value)))?;
-    let tcp = spec
-        .ports
-        .iter()
-        .flatten()
-        .filter(|it| it.protocol.as_deref().is_none_or(|it| it == "TCP"));
-    let targets: Vec<_> =
-        tcp.map(|it| it.target_port.clone().unwrap_or(IntOrString::Int(it.port))).collect();
-    let targeted = |port: &&Port| targets.contains(&IntOrString::Int(port.port.into()));
+fn bypass(group: &ReplicationGroup, service: &Neighbour) -> Option<Finding> {
+    let targeted = |port: &&Port| service.numbered_ports.contains(&port.port.into());
     let port = group.spec.ports.iter().find(targeted)?;
-    let message = format!(
-        "Service {} goes around the sidecar to port {}: set its targetPort to the container port's \
-         name, or to {}",
-        service.name_any(),
-        port.port,
-        port.listen_port()
-    );
+    let fix = if service.headless {
+        format!(
+            "it is headless, so remove that port, and send clients to Service {}",
+            group.name_any()
+        )
+    } else {
+        format!("set its targetPort to the container port's name, or to {}", port.listen_port())
+    };
+    let message =
+        format!("Service {} goes around the sidecar to port {}: {fix}", service.name, port.port);
     Some(Finding::new(PODS_CURRENT, "ServiceBypassesSidecar", message))
 }

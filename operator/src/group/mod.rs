@@ -1,11 +1,15 @@
 //! Reconciles a `ReplicationGroup`: observe, work out what should be (pure), and apply it.
 
 mod apply;
+mod cache;
 mod credentials;
+mod error;
 mod findings;
 mod members;
+mod neighbours;
 mod objects;
 mod observe;
+mod owned;
 mod sessions;
 mod status;
 mod watch;
@@ -22,36 +26,35 @@ use kube::runtime::reflector::Store;
 use kube::{Api, Resource, ResourceExt};
 use tracing::warn;
 use understudy_core::Backoff;
-use understudy_crds::{Claim, ReplicationGroup};
+use understudy_crds::lease::Finding;
+use understudy_crds::{Claim, ReplicationGroup, Roster};
 
+use self::cache::Cache;
+use self::error::Error;
+use self::neighbours::Neighbour;
+use self::objects::Desired;
+use self::observe::Observed;
+use self::owned::Owned;
 pub(crate) use self::watch::control;
 use crate::Operator;
 use crate::policy::{Factors, Policies};
 
 const RETRIES: Backoff = Backoff::doubling(Duration::from_millis(100), Duration::from_secs(30));
-/// Claims and workloads are not watched, so a group that may be waiting for one is looked at often.
+/// Claims and obstacles are not watched, so a group that may be waiting on one is looked at often.
 const UNSETTLED_INTERVAL: Duration = Duration::from_secs(5);
 const SETTLED_INTERVAL: Duration = Duration::from_secs(300);
 
 /// So that one object which cannot be parsed does not end the watch on all the others.
-type GuardedGroup = DeserializeGuard<ReplicationGroup>;
-
-#[derive(Debug, thiserror::Error)]
-enum Error {
-    #[error(transparent)]
-    Api(#[from] kube::Error),
-    #[error(transparent)]
-    Credentials(#[from] understudy_peer::CredentialsError),
-    #[error(transparent)]
-    Lease(#[from] understudy_crds::lease::RecordError),
-    #[error("the API server did not answer in time")]
-    Timeout,
-}
+pub(crate) type GuardedGroup = DeserializeGuard<ReplicationGroup>;
 
 struct Reconciler {
     operator: Arc<Operator>,
     pods: Store<Pod>,
     leases: Store<Lease>,
+    /// By kind.
+    owned: HashMap<String, Cache<Owned>>,
+    users_services: Cache<Neighbour>,
+    users_budgets: Cache<Neighbour>,
     policies: Arc<Policies>,
     factors: Factors,
     /// By namespace and name.
@@ -62,8 +65,6 @@ struct Reconciler {
 #[derive(Default)]
 struct Memo {
     failures: u32,
-    /// By kind and name.
-    applied: HashMap<(String, String), apply::Applied>,
     /// By the UID of the pod that mounts each.
     claims: HashMap<String, Claim>,
 }
@@ -76,6 +77,18 @@ struct Pass<'a> {
 }
 
 impl Reconciler {
+    /// Before this, an object that is missing from a cache may exist all the same.
+    async fn caches_filled(&self) {
+        _ = self.pods.wait_until_ready().await;
+        _ = self.leases.wait_until_ready().await;
+        _ = self.policies.store.wait_until_ready().await;
+        self.users_services.filled().await;
+        self.users_budgets.filled().await;
+        for cache in self.owned.values() {
+            cache.filled().await;
+        }
+    }
+
     fn memos(&self) -> MutexGuard<'_, HashMap<(String, String), Memo>> {
         self.memos.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -97,29 +110,54 @@ impl Pass<'_> {
 
     async fn run(&self) -> Result<Action, Error> {
         let config = &self.reconciler.operator.config;
-        let pods = self.pods();
-        let (lease, record) = self.ensure_lease(&pods).await?;
+        let (pods, now) = (self.pods(), jiff::Timestamp::now());
+        let (lease, record) = match self.ensure_lease(&pods).await {
+            Ok(found) => found,
+            Err(error) => {
+                let findings = [error.into_finding()?];
+                self.publish(status::obstructed(self.group, &findings, now), &findings).await?;
+                return Ok(Action::requeue(UNSETTLED_INTERVAL));
+            }
+        };
         // First, because clients are being sent to a dead pod until it is done. Its failure must
         // not keep the roster from the other members.
         let mirrored = self.mirror_onto_pods(&pods, &record).await;
 
         let observed = self.observe(pods, &lease, record).await?;
         let roster = members::roster(self.group, &observed);
-        let mut conflicts =
-            self.apply_objects(objects::desired(self.group, &roster, &observed)).await?;
-        if conflicts.is_empty() {
-            conflicts.extend(self.ensure_credentials().await?);
-        }
+        let mut findings = self.provide(&roster, &observed).await?;
+        let unsettled = observed.awaits_volume || !findings.is_empty();
         self.clear_orphaned_reports(&observed).await?;
 
-        let findings = findings::all(self.group, &observed, &roster, &conflicts, &config.sidecar);
-        let now = jiff::Timestamp::now();
+        findings.extend(findings::all(self.group, &observed, &roster, &config.sidecar));
         let status = status::compose(self.group, &observed, roster.expected, &findings, now);
         self.publish(status, &findings).await?;
         mirrored?;
 
         let settled = SETTLED_INTERVAL.min(config.credential_lifetime / 20);
-        Ok(Action::requeue(if observed.awaits_volume { UNSETTLED_INTERVAL } else { settled }))
+        Ok(Action::requeue(if unsettled { UNSETTLED_INTERVAL } else { settled }))
+    }
+
+    /// Gives the group its objects, and returns the obstacles that a person must remove.
+    async fn provide(&self, roster: &Roster, observed: &Observed) -> Result<Vec<Finding>, Error> {
+        let mut outcomes = Vec::new();
+        for name in &self.reconciler.operator.config.sidecar.pull_secrets {
+            outcomes.push(self.copy_pull_secret(name).await);
+        }
+        let desired = objects::desired(self.group, roster, observed).into_iter();
+        let (for_members, others): (Vec<_>, Vec<_>) = desired.partition(Desired::is_for_members);
+        // These stop at the first obstacle, lest a token gain the rights of somebody else's Role.
+        let equip_members = async {
+            for object in for_members {
+                self.apply(object).await?;
+            }
+            self.ensure_credentials(&observed.pods).await
+        };
+        outcomes.push(equip_members.await);
+        for object in others {
+            outcomes.push(self.apply(object).await);
+        }
+        outcomes.into_iter().filter_map(Result::err).map(Error::into_finding).collect()
     }
 }
 
@@ -135,6 +173,7 @@ async fn reconcile(
             return Ok(Action::await_change());
         }
     };
+    reconciler.caches_filled().await;
     reconciler.operator.metrics.reconciles.inc();
     let pass =
         Pass { reconciler: &reconciler, group, namespace: group.namespace().unwrap_or_default() };
@@ -145,8 +184,7 @@ async fn reconcile(
 }
 
 fn retry(group: Arc<GuardedGroup>, error: &Error, reconciler: Arc<Reconciler>) -> Action {
-    // A conflict only means that a newer version is on its way through the watch.
-    if !matches!(error, Error::Api(kube::Error::Api(status)) if status.code == 409) {
+    if !error.is_overtaken() {
         warn!(namespace = group.namespace(), group = group.name_any(), %error, "cannot reconcile");
         reconciler.operator.metrics.reconcile_errors.inc();
     }

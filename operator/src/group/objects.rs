@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::{ConfigMap, Service, ServiceAccount};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use k8s_openapi::api::rbac::v1::{Role, RoleBinding};
-use kube::core::{ApiResource, DynamicObject, ObjectMeta, Selector, SelectorExt};
+use kube::core::{ApiResource, DynamicObject, ObjectMeta};
 use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 use understudy_crds::names::{GROUP_LABEL, MEMBER_LABEL, ROLE_LABEL, object_name};
@@ -18,6 +18,13 @@ pub(super) struct Desired {
     pub(super) object: DynamicObject,
     /// If not, one that the group made earlier is deleted.
     pub(super) wanted: bool,
+}
+
+impl Desired {
+    /// Whether the members' access to the API server depends on it.
+    pub(super) fn is_for_members(&self) -> bool {
+        !matches!(self.kind.kind.as_str(), "Service" | "PodDisruptionBudget")
+    }
 }
 
 /// Every kind that [`desired`] makes.
@@ -92,7 +99,8 @@ pub(super) fn desired(
             sessions::service(group),
             group.spec.sessions.expose,
         ),
-        object::<PodDisruptionBudget>(group, &name, budget, !user_has_budget(observed)),
+        // Two budgets on one pod would make every eviction of it fail.
+        object::<PodDisruptionBudget>(group, &name, budget, observed.users_budgets.is_empty()),
     ]
 }
 
@@ -118,12 +126,4 @@ fn service(group: &ReplicationGroup, selector: Value) -> Value {
         entry
     });
     json!({"spec": {"selector": selector, "ports": Vec::from_iter(ports)}})
-}
-
-/// Two budgets on one pod would make every eviction of it fail.
-fn user_has_budget(observed: &Observed) -> bool {
-    let selectors =
-        observed.users_budgets.iter().filter_map(|it| it.spec.as_ref()?.selector.clone());
-    let mut selectors = selectors.filter_map(|selector| Selector::try_from(selector).ok());
-    selectors.any(|selector| observed.pods.iter().any(|pod| selector.matches(pod.labels())))
 }

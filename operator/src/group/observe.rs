@@ -5,17 +5,17 @@ use std::sync::Arc;
 
 use k8s_openapi::api::apps::v1::{ReplicaSet, StatefulSet};
 use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod, Service};
-use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-use kube::api::ListParams;
 use kube::core::{ApiResource, DynamicObject};
-use kube::{Api, Resource, ResourceExt};
+use kube::{Api, ResourceExt};
 use understudy_crds::Claim;
 use understudy_crds::lease::{LeaseRecord, Report, Seat};
 use understudy_crds::names::{CLAIM_ANNOTATION, GROUP_LABEL, MEMBER_LABEL};
 use understudy_crds::policy::LoadBalancingPolicySpec;
 
+use super::cache::Cache;
+use super::neighbours::Neighbour;
 use super::{Error, Pass};
 use crate::policy::BadFactor;
 
@@ -35,8 +35,9 @@ pub(super) struct Observed {
     pub(super) departed: BTreeSet<String>,
     /// A claim that matters is missing, or has no pod and may be about to go.
     pub(super) awaits_volume: bool,
-    pub(super) users_services: Vec<Service>,
-    pub(super) users_budgets: Vec<PodDisruptionBudget>,
+    /// Those that select one of `pods`.
+    pub(super) users_services: Vec<Arc<Neighbour>>,
+    pub(super) users_budgets: Vec<Arc<Neighbour>>,
     /// By the name of the port.
     pub(super) policies: BTreeMap<String, LoadBalancingPolicySpec>,
     /// By pod UID.
@@ -66,14 +67,17 @@ fn has_ended(pod: &Pod) -> bool {
     matches!(phase, Some("Succeeded" | "Failed"))
 }
 
+pub(super) fn has_started(pod: &Pod) -> bool {
+    pod.status.as_ref().is_some_and(|status| status.pod_ip.is_some())
+}
+
 pub(super) fn is_injected(pod: &Pod) -> bool {
     pod.labels().get(MEMBER_LABEL) == pod.labels().get(GROUP_LABEL)
 }
 
 impl Pass<'_> {
     pub(super) fn pods(&self) -> Vec<Arc<Pod>> {
-        let mut pods = self.reconciler.pods.state();
-        pods.retain(|pod| {
+        let mut pods = self.reconciler.pods.state_filter(|pod| {
             pod.metadata.namespace == self.group.metadata.namespace
                 && pod.labels().get(GROUP_LABEL) == self.group.metadata.name.as_ref()
                 && !has_ended(pod)
@@ -91,12 +95,14 @@ impl Pass<'_> {
     ) -> Result<Observed, Error> {
         let (pods, uninjected): (Vec<_>, Vec<_>) =
             pods.into_iter().partition(|pod| is_injected(pod));
-        let (claims, workloads, users_services, users_budgets) = tokio::try_join!(
-            self.claims(&pods),
-            self.workloads(&pods),
-            self.users(),
-            self.users()
-        )?;
+        let (claims, workloads) = tokio::try_join!(self.claims(&pods), self.workloads(&pods))?;
+        let selecting = |neighbours: &Cache<Neighbour>| {
+            let mut neighbours = neighbours.within(&self.namespace);
+            neighbours.retain(|neighbour| pods.iter().any(|pod| neighbour.selects(pod)));
+            neighbours
+        };
+        let users_services = selecting(&self.reconciler.users_services);
+        let users_budgets = selecting(&self.reconciler.users_budgets);
 
         let mut awaits_volume = pods.iter().any(|pod| {
             pod.annotations().contains_key(CLAIM_ANNOTATION) && !claims.contains_key(uid(pod))
@@ -173,16 +179,6 @@ impl Pass<'_> {
             workloads.extend(workload.map(|it| (uid.clone(), Workload::new(&owner.kind, &it))));
         }
         Ok(workloads)
-    }
-
-    /// The namespace's objects of one kind that are not a group's.
-    async fn users<K>(&self) -> kube::Result<Vec<K>>
-    where
-        K: Resource<Scope = kube::core::NamespaceResourceScope, DynamicType = ()>,
-        K: Clone + std::fmt::Debug + serde::de::DeserializeOwned,
-    {
-        let params = ListParams::default().labels(&format!("!{MEMBER_LABEL}"));
-        Ok(self.api::<K>().list(&params).await?.items)
     }
 
     pub(super) fn dynamic_api(&self, kind: &ApiResource) -> Api<DynamicObject> {

@@ -4,7 +4,6 @@ use jiff::Timestamp;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
-use kube::api::PostParams;
 use serde_json::{Value, json};
 use understudy_crds::ReplicationGroup;
 use understudy_crds::names::secret::AUTHORITIES;
@@ -13,8 +12,7 @@ use understudy_crds::sessions::{
     EXPOSED_HTTPS_PORT, EXPOSED_ZOOKEEPER_PORT, SERVER_PREFIX, TOKEN, ZOOKEEPER_PORT, exposed_name,
 };
 
-use super::apply::{is_ours, only};
-use super::objects::metadata;
+use super::owned::only;
 use super::{Error, Pass};
 use crate::rotation::{SecretData, rotate};
 
@@ -42,18 +40,17 @@ impl Pass<'_> {
         if !wanted && server.is_empty() {
             return Ok(None);
         }
-        let (secrets, name) = (self.api::<Secret>(), exposed_name(&self.group.name_any()));
-        let stored = match secrets.get_opt(&name).await? {
-            Some(foreign) if !is_ours(&foreign.metadata) => {
-                return Ok(wanted.then(|| format!("Secret {name}")));
-            }
-            Some(stored) if !wanted => {
-                secrets.delete(&name, &only(&stored.metadata)).await?;
-                return Ok(None);
-            }
-            None if !wanted => return Ok(None),
-            stored => stored,
+        let name = exposed_name(&self.group.name_any());
+        let (stored, mut clients) = match self.draft_secret(&name).await {
+            Err(Error::NameTaken(object)) => return Ok(wanted.then_some(object)),
+            draft => draft?,
         };
+        if !wanted {
+            if let Some(stored) = stored {
+                self.api::<Secret>().delete(&name, &only(stored.uid())).await?;
+            }
+            return Ok(None);
+        }
 
         let suffixes = ["", ".NS", ".NS.svc", ".NS.svc.cluster.local"];
         let hosts =
@@ -61,8 +58,6 @@ impl Pass<'_> {
         let lifetime = self.reconciler.operator.config.credential_lifetime;
         let authorities = rotate(&mut server, &hosts, Timestamp::now(), lifetime)?.authorities;
 
-        let fresh = || Secret { metadata: metadata(self.group, &name), ..Secret::default() };
-        let mut clients = stored.clone().unwrap_or_else(fresh);
         let data = clients.data.get_or_insert_default();
         data.insert(AUTHORITIES.into(), ByteString(authorities.into()));
         // The clients' copy is the original, so that a person can change it.
@@ -73,19 +68,5 @@ impl Pass<'_> {
         self.store_secret(stored, clients).await?;
         own.extend(server.into_iter().map(|(key, value)| (format!("{SERVER_PREFIX}{key}"), value)));
         Ok(None)
-    }
-
-    /// Writes `secret` unless it is what was `stored`.
-    pub(super) async fn store_secret(
-        &self,
-        stored: Option<Secret>,
-        secret: Secret,
-    ) -> kube::Result<()> {
-        let (secrets, params) = (self.api::<Secret>(), PostParams::default());
-        match stored {
-            None => secrets.create(&params, &secret).await.map(drop),
-            Some(stored) if stored == secret => Ok(()),
-            Some(_) => secrets.replace(&secret.name_any(), &params, &secret).await.map(drop),
-        }
     }
 }

@@ -18,6 +18,7 @@ const MAX_MESSAGE: usize = 32 * 1024;
 /// These are how every group starts, and no cause for alarm.
 const ORDINARY: [&str; 5] =
     ["NoMembers", "Electing", "PrimaryNotReady", "MembersOutOfSync", "MembersMissing"];
+const SERVING: (&str, &str, &str) = (READY, "Serving", "the primary serves");
 
 pub(super) fn compose(
     group: &ReplicationGroup,
@@ -36,7 +37,7 @@ pub(super) fn compose(
         })
         .collect();
     let conditions = [
-        (READY, "Serving", "the primary serves"),
+        SERVING,
         (REDUNDANT, "InSync", "every member is in sync, on more than one node"),
         (PODS_CURRENT, "Current", "every pod has the current settings"),
     ];
@@ -51,6 +52,19 @@ pub(super) fn compose(
         history: observed.record.history.clone(),
         conditions: conditions.map(|it| condition(group, it, findings, now)).collect(),
     }
+}
+
+/// For a group that cannot even have its Lease. The rest stays as it was last known.
+pub(super) fn obstructed(
+    group: &ReplicationGroup,
+    findings: &[Finding],
+    now: Timestamp,
+) -> GroupStatus {
+    let mut status = group.status.clone().unwrap_or_default();
+    status.observed_generation = group.metadata.generation;
+    status.conditions.retain(|condition| condition.type_ != READY);
+    status.conditions.insert(0, condition(group, SERVING, findings, now));
+    status
 }
 
 fn condition(

@@ -4,21 +4,20 @@ use std::fmt::Debug;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::stream::{self, BoxStream};
-use futures::{Stream, StreamExt};
+use futures::{Stream, StreamExt, stream};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Pod, PodSpec, PodStatus};
-use kube::core::{
-    ApiResource, DynamicObject, NamespaceResourceScope, ObjectMeta, PartialObjectMeta,
-};
+use kube::core::{NamespaceResourceScope, ObjectMeta};
 use kube::runtime::reflector::{self, ObjectRef, Store};
 use kube::runtime::{Controller, WatchStreamExt, controller, watcher};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
-use understudy_crds::names::GROUP_LABEL;
+use understudy_crds::names::{GROUP_LABEL, MEMBER_LABEL};
 use understudy_crds::watching::persistently;
 
-use super::apply::is_ours;
+use super::cache::{Cache, Change};
+use super::neighbours::Neighbour;
+use super::owned::Owned;
 use super::{GuardedGroup, Reconciler, objects, reconcile, retry};
 use crate::Operator;
 use crate::policy::{Factors, GuardedPolicy, Policies};
@@ -42,27 +41,46 @@ pub(crate) async fn control(operator: Arc<Operator>, scope: Option<String>) {
     });
     let policies = Arc::new(Policies { store, changed: Default::default() });
     let (factors, factor_changes) = Factors::watch(client);
-    let reconciler = Arc::new(Reconciler {
-        operator: operator.clone(),
-        pods,
-        leases,
-        policies: policies.clone(),
-        factors,
-        memos: Default::default(),
-    });
+    let users = format!("!{MEMBER_LABEL}");
+    let (users_services, service_changes) =
+        Cache::watch(scoped(client, &scope), &users, Neighbour::service);
+    let (users_budgets, budget_changes) =
+        Cache::watch(scoped(client, &scope), &users, Neighbour::budget);
+    let members = pods.clone();
+    let neighbour_changes = stream::select(service_changes, budget_changes);
 
     let mut wakers = vec![
         pod_changes.filter_map(async |pod| group_of(pod.meta())).boxed(),
         lease_changes.filter_map(async |lease| group_of(lease.meta())).boxed(),
+        neighbour_changes.flat_map(move |change| stream::iter(concerned(&members, change))).boxed(),
     ];
+    let owned = objects::kinds().map(|kind| {
+        let api = match &scope {
+            Some(namespace) => Api::namespaced_with(client.clone(), namespace, &kind),
+            None => Api::all_with(client.clone(), &kind),
+        };
+        let (cache, changes) = Cache::watch(api, MEMBER_LABEL, Owned::new);
+        wakers.push(
+            changes.map(|(namespace, it)| ObjectRef::new(&it.group).within(&namespace)).boxed(),
+        );
+        (kind.kind, cache)
+    });
+    let reconciler = Arc::new(Reconciler {
+        operator: operator.clone(),
+        pods,
+        leases,
+        owned: owned.into(),
+        users_services,
+        users_budgets,
+        policies: policies.clone(),
+        factors,
+        memos: Default::default(),
+    });
     // An edited policy may have left one group for another, so its whole namespace is woken.
     let (judge, known) = (policies.clone(), groups.clone());
     let touched = policy_changes.inspect(move |_| judge.changed.notify_one());
     let touched = stream::select(touched.map(|it| it.namespace()), factor_changes.map(|()| None));
     wakers.push(touched.flat_map(move |within| stream::iter(groups_in(&known, &within))).boxed());
-    for kind in objects::kinds() {
-        wakers.push(watch_objects(&reconciler, &groups, &scope, kind));
-    }
     let (forgetful, known) = (reconciler.clone(), groups.clone());
     let group_changes = group_changes.inspect(move |group| {
         forgetful.policies.changed.notify_one();
@@ -71,15 +89,11 @@ pub(crate) async fn control(operator: Arc<Operator>, scope: Option<String>) {
         }
     });
 
-    let reconcile_when_cached = |group, reconciler: Arc<Reconciler>| async move {
-        _ = tokio::join!(reconciler.pods.wait_until_ready(), reconciler.leases.wait_until_ready());
-        _ = reconciler.policies.store.wait_until_ready().await;
-        reconcile(group, reconciler).await
-    };
+    let _shown = operator.metrics.show_conditions(groups.clone());
     let controller = Controller::for_stream(group_changes.map(Ok), groups.clone())
         .reconcile_on(stream::select_all(wakers))
         .with_config(controller::Config::default().debounce(DEBOUNCE).concurrency(CONCURRENCY))
-        .run(reconcile_when_cached, retry, reconciler)
+        .run(reconcile, retry, reconciler)
         .for_each(async |_| {});
     tokio::join!(controller, policies.publish(client, &groups));
 }
@@ -106,12 +120,9 @@ where
     K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>,
     K: Clone + Debug + DeserializeOwned + Send + Sync + 'static,
 {
-    let api = match scope {
-        Some(namespace) => Api::namespaced(client.clone(), namespace),
-        None => Api::all(client.clone()),
-    };
     let (store, writer) = reflector::store();
-    let events = persistently(api, watcher::Config::default().labels(label)).map(Ok);
+    let events =
+        persistently(scoped(client, scope), watcher::Config::default().labels(label)).map(Ok);
     // A list fills the cache only at its end, so its objects must not wake anything before then.
     let cached = store.clone();
     let changes = events.modify(trim).reflect(writer).flat_map(move |event| {
@@ -124,36 +135,30 @@ where
     (store, changes)
 }
 
-/// Wakes a group when an object of its own has been tampered with, or when the user's Services or
-/// budgets in its namespace change. Nothing is cached.
-fn watch_objects(
-    reconciler: &Arc<Reconciler>,
-    groups: &Store<GuardedGroup>,
-    scope: &Option<String>,
-    kind: ApiResource,
-) -> BoxStream<'static, ObjectRef<GuardedGroup>> {
-    let client = reconciler.operator.client.clone();
-    let api: Api<PartialObjectMeta<DynamicObject>> = match scope {
-        Some(namespace) => Api::namespaced_with(client, namespace, &kind),
-        None => Api::all_with(client, &kind),
-    };
-    let users_too = matches!(kind.kind.as_str(), "Service" | "PodDisruptionBudget");
-    let config = watcher::Config::default().labels(if users_too { "" } else { GROUP_LABEL });
-    let (reconciler, groups) = (reconciler.clone(), groups.clone());
-    let woken = move |event| {
-        let (object, deleted) = match event {
-            watcher::Event::Apply(object) | watcher::Event::InitApply(object) => (object, false),
-            watcher::Event::Delete(object) => (object, true),
-            _ => return Vec::new(),
-        };
-        let PartialObjectMeta::<DynamicObject> { metadata, .. } = object;
-        match group_of(&metadata).filter(|_| is_ours(&metadata)) {
-            Some(group) if reconciler.notice(&group, &kind.kind, &metadata, deleted) => vec![group],
-            Some(_) => Vec::new(),
-            None => groups_in(&groups, &metadata.namespace),
-        }
-    };
-    persistently(api, config).map(woken).flat_map(stream::iter).boxed()
+fn scoped<K>(client: &Client, scope: &Option<String>) -> Api<K>
+where
+    K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>,
+{
+    match scope {
+        Some(namespace) => Api::namespaced(client.clone(), namespace),
+        None => Api::all(client.clone()),
+    }
+}
+
+/// The groups whose pods a Service or budget of the user's selects, or whose name it may have.
+fn concerned(
+    pods: &Store<Pod>,
+    (namespace, neighbour): Change<Neighbour>,
+) -> Vec<ObjectRef<GuardedGroup>> {
+    let selected = pods.state_filter(|pod| {
+        pod.metadata.namespace.as_ref() == Some(&namespace) && neighbour.selects(pod)
+    });
+    let stem = neighbour.name.rsplit_once('-').map(|(stem, _)| stem);
+    let named = stem
+        .into_iter()
+        .chain([neighbour.name.as_str()])
+        .map(|name| ObjectRef::new(name).within(&namespace));
+    selected.iter().filter_map(|pod| group_of(pod.meta())).chain(named).collect()
 }
 
 fn group_of(object: &ObjectMeta) -> Option<ObjectRef<GuardedGroup>> {

@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::{
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use understudy_crds::PodSettings;
 use understudy_crds::names::{
-    ADMIN_PORT, CREDENTIALS_DIRECTORY, SIDECAR_CONTAINER, object_name, secret,
+    ADMIN_PORT, CREDENTIALS_DIRECTORY, SIDECAR_CONTAINER, object_name, pull_secret_name, secret,
 };
 
 use super::state::{self, State};
@@ -67,11 +67,9 @@ pub(super) fn add(
     if state.volume == state::OWN_VOLUME {
         volumes.push(empty_dir(state::OWN_VOLUME));
     }
-    for name in &config.pull_secrets {
-        let secrets = spec.image_pull_secrets.get_or_insert_default();
-        if !secrets.iter().any(|secret| secret.name == *name) {
-            secrets.push(LocalObjectReference { name: name.clone() });
-        }
+    for secret in &config.pull_secrets {
+        let name = pull_secret_name(&settings.group, secret);
+        spec.image_pull_secrets.get_or_insert_default().push(LocalObjectReference { name });
     }
 }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use axum::extract::{DefaultBodyLimit, State};
 use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -30,6 +31,7 @@ use crate::inject::inject;
 
 const WEBHOOK_PORT: u16 = 8443;
 const ADMIN_PORT: u16 = 8080;
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 /// Twice what the API server accepts as an object.
 const MAX_REVIEW_BYTES: usize = 6 << 20;
 const MAX_CONNECTIONS: usize = 512;
@@ -54,7 +56,12 @@ impl Webhook {
         let admin = Router::new()
             .route("/livez", get(async || StatusCode::OK))
             .route("/readyz", get(ready))
-            .route("/metrics", get(move || std::future::ready(metrics.metrics.text())));
+            .route(
+                "/metrics",
+                get(move || {
+                    std::future::ready(([(CONTENT_TYPE, OPEN_METRICS)], metrics.metrics.text()))
+                }),
+            );
         tokio::spawn(axum::serve(listen_on_all(ADMIN_PORT)?, admin).into_future());
 
         let routes = Router::new()
