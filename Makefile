@@ -65,6 +65,11 @@ programs:
 	mkdir -p target/programs/$(ARCH)
 	find target/$(TARGET)/release -maxdepth 1 -type f -executable -exec cp -t target/programs/$(ARCH) {} +
 
+.PHONY: plugin
+plugin: ## Write target/kubectl-understudy
+	RUSTFLAGS='-C target-feature=+crt-static' cargo build --release --target $(TARGET) --locked -p kubectl-understudy
+	cp target/$(TARGET)/release/kubectl-understudy target/
+
 .PHONY: image
 image: programs ## Write target/image.tar, which holds local.test/understudy:dev
 	rm -rf target/image.tar target/buildah

@@ -26,7 +26,8 @@ pub fn state() -> PathBuf {
 
 /// Where pods and the API server reach a server of the test's own.
 pub fn control_plane_ip() -> std::net::IpAddr {
-    [10, 200, 0, 10].into()
+    let family = std::fs::read_to_string(state().join("family")).unwrap_or_default();
+    if family.trim() == "6" { "fd00:200::10" } else { "10.200.0.10" }.parse().expect("an address")
 }
 
 pub async fn client() -> Client {

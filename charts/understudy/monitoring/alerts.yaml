@@ -26,8 +26,9 @@ groups:
         expr: changes(max by (namespace, group) (understudy_term)[30m:1m]) > 5
         labels: {severity: warning}
         annotations: *group
+      # Malformed requests are the clients' trouble.
       - alert: UnderstudyRequestsRejected
-        expr: sum by (namespace, group) (rate(understudy_rejections_total[2m])) > 0
+        expr: sum by (namespace, group) (rate(understudy_rejections_total{reason!="BrokenBody"}[2m])) > 0
         for: 10m
         labels: {severity: warning}
         annotations: *group

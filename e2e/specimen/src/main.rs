@@ -82,5 +82,6 @@ async fn main() -> anyhow::Result<()> {
         .route("/health", get(health))
         .route("/write", post(write))
         .merge(ledger::routes());
-    Ok(axum::serve(tokio::net::TcpListener::bind("0.0.0.0:8080").await?, routes).await?)
+    let either_family: [std::net::SocketAddr; 2] = ["[::]:8080".parse()?, "0.0.0.0:8080".parse()?];
+    Ok(axum::serve(tokio::net::TcpListener::bind(&either_family[..]).await?, routes).await?)
 }
