@@ -8,7 +8,7 @@ tests:
       - {series: 'understudy_primary{namespace="n", group="g", pod="1"}', values: 0x11 1x49}
       - {series: 'understudy_term{namespace="n", group="g", pod="0"}', values: 40x10 0 41x49}
       - {series: 'understudy_term{namespace="n", group="g", pod="1"}', values: 40x11 41x49}
-      - {series: 'understudy_rejections_total{namespace="n", group="g"}', values: 0x10 9x50}
+      - {series: 'understudy_proxy_rejections_total{namespace="n", group="g"}', values: 0x10 9x50}
       - {series: 'understudy_group_condition{namespace="n", group="off", condition="Ready", reason="NoMembers"}', values: 0x60}
       - {series: 'understudy_group_condition{namespace="n", group="off", condition="Redundant", reason="TooFewMembers"}', values: 0x60}
       - {series: 'understudy_operator_leading{pod="a"}', values: 1x10 0x50}
@@ -23,7 +23,7 @@ tests:
     input_series:
       - {series: 'understudy_primary{namespace="n", group="g"}', values: 0x60}
       - {series: 'understudy_term{namespace="n", group="g"}', values: 0+1x60}
-      - {series: 'understudy_rejections_total{namespace="n", group="g"}', values: 0+1x60}
+      - {series: 'understudy_proxy_rejections_total{namespace="n", group="g"}', values: 0+1x60}
       - {series: 'understudy_group_condition{namespace="n", group="g", condition="Ready", reason="AppFailing"}', values: 0x60}
       - {series: 'understudy_group_condition{namespace="n", group="g", condition="Redundant", reason="MembersOutOfSync"}', values: 0x60}
       - {series: understudy_operator_leading, values: 0x60}

@@ -83,7 +83,9 @@ async fn every_metric_of_the_alerts_and_the_dashboard_exists() {
     // A count of rejections exists only once there has been one.
     let client = http::Client::new(secs(40));
     let write = client.send("POST", member.address(app.port), "/write?milliseconds=30000", "cut");
-    let crash = until("the write to arrive", async || app.events("write").pop().and_then(|_| member.app()).map(Process::kill));
+    let crash = until("the write to arrive", async || {
+        app.events("write").pop().and_then(|_| member.app()).map(Process::kill)
+    });
     assert!(tokio::join!(write, crash).0.unwrap_err().to_string().contains("502"));
 
     let ready = format!(

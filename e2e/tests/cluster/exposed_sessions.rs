@@ -59,7 +59,8 @@ async fn another_pod_needs_the_token_and_keeps_its_session_while_the_whole_group
     assert_eq!(client.insist("GET", "/v1/admin/sessions", "").await.0, 404);
 
     let mut kazoo = python("python");
-    kazoo.args(["-m", "other_pod", &client.service.ip().to_string(), &client.token]);
+    let zookeeper = SocketAddr::new(client.service.ip(), 2181);
+    kazoo.args(["-m", "other_pod", &zookeeper.to_string(), &client.token]);
     clients::run(kazoo.arg(client.authority.path())).await;
     assert_eq!(client.insist("GET", "/v1/keys/from-kazoo", "").await, (200, "hello".into()));
 

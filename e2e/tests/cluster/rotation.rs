@@ -56,3 +56,31 @@ async fn members_take_up_new_credentials_with_no_restart_and_no_failed_request()
     let restarts = site.kubectl("get pods -o jsonpath={..restartCount}").await;
     assert_eq!(restarts, ["0"; 6].join(" "));
 }
+
+/// The steps of `docs/security.md`.
+#[tokio::test]
+#[ignore = "waits for the sidecars to read their token again"]
+async fn long_a_leaked_secret_is_revoked_with_no_failed_request() {
+    let site = Site::shared("revoke").await;
+    let app = Specimen::stateful_set(&site, 2).apply(&site).await;
+    let members = site.healthy("app", 2).await;
+    let load = Load::start(site.service("own").await, &WRITES, secs(40));
+    let data = async || site.api::<Secret>().get(SECRET).await.unwrap().data.unwrap();
+    let leaked = data().await;
+    let read =
+        format!("get lease {SECRET} --token {}", String::from_utf8_lossy(&leaked["token"].0));
+    site.kubectl(&read).await;
+
+    site.kubectl(&format!("delete secret,serviceaccount {SECRET}")).await;
+    tokio::time::sleep(secs(90)).await;
+    site.try_kubectl(&read, "").await.expect_err("the token is dead");
+    let trusted = String::from_utf8_lossy(&data().await["ca.crt"].0).into_owned();
+    let mut old =
+        std::str::from_utf8(&leaked["ca.crt"].0).unwrap().split_inclusive("END CERTIFICATE");
+    assert!(!old.any(|authority| authority.contains("BEGIN") && trusted.contains(authority)));
+
+    site.kubectl("rollout restart statefulset app").await;
+    site.kubectl("rollout status statefulset app --timeout 90s").await;
+    assert!(site.healthy("app", 2).await.iter().all(|new| !members.contains(new)));
+    assert_unnoticed(&app, load).await;
+}

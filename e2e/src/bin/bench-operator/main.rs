@@ -99,7 +99,8 @@ fn process(operator: &Member) -> Process {
 
 fn row(name: &str, mut times: Vec<Duration>, goal: &str) -> String {
     times.sort();
-    let at = |percent: usize| times[(times.len() * percent).div_ceil(100) - 1].as_secs_f64() * 1000.0;
+    let at =
+        |percent: usize| times[(times.len() * percent).div_ceil(100) - 1].as_secs_f64() * 1000.0;
     format!("| {name} | {:.1} ms | {:.1} ms | {goal} |\n", at(50), at(99))
 }
 
