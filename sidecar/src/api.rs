@@ -14,6 +14,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use understudy_core::Mandate;
+use understudy_crds::Standby;
 use understudy_crds::names::API_PORT;
 use understudy_crds::status::Role;
 use understudy_proxy::Proxy;
@@ -70,7 +71,9 @@ async fn status(State(mut member): State<Member>, Query(options): Query<Options>
 }
 
 fn describe(it: &Situation, mandate: &Mandate) -> Value {
-    let acting = mandate.holds(it.view.term);
+    // A Hot app that acts on this answer must be behind the fence first. A Cold one always is.
+    let fenced = it.app.as_ref().is_some_and(|app| app.leads == Some(it.view.term));
+    let acting = mandate.holds(it.view.term) && (fenced || it.roster.spec.standby == Standby::Cold);
     let primary = it.view.primary.as_ref().filter(|_| acting || !it.view.is_primary());
     json!({
         "role": Role::of(acting),

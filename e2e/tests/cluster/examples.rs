@@ -8,7 +8,7 @@ use tokio::net::TcpStream;
 use tokio::process::Command;
 use tokio::time::{sleep, timeout};
 use understudy_e2e::cluster::run;
-use understudy_e2e::{Member, Process, Site, http, millis, secs, until};
+use understudy_e2e::{Fault, Member, Process, Site, http, millis, secs, until};
 
 #[tokio::test]
 async fn hello_answers_from_its_primary_and_the_scheduler_runs_on_one_pod_at_a_time() {
@@ -109,6 +109,19 @@ async fn redis_loses_no_write_in_a_planned_move_and_a_thawed_primary_acknowledge
     let members = site.healthy("redis", 3).await;
     replicated(&members).await;
     members[0].app().unwrap().kill();
+    site.successor("redis", &members[0]).await;
+    replicated(&members).await;
+
+    // Nor when its whole container is new, and it cannot hand over for now.
+    let members = site.healthy("redis", 3).await;
+    let restart = async {
+        let old = members[0].supervisor().unwrap();
+        old.kill();
+        until("a new container", async || members[0].supervisor().filter(|new| *new != old)).await;
+        sleep(secs(6)).await;
+        assert_eq!(members[0].app(), None);
+    };
+    Fault::NoApi.during(&site, "redis", &members[0], restart).await;
     site.successor("redis", &members[0]).await;
     replicated(&members).await;
     assert!(count().await >= acknowledged);

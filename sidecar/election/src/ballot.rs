@@ -97,8 +97,12 @@ impl Ballot {
         }
 
         let candidates = || self.candidates().filter(|(id, _)| heirs.contains(id));
+        // A volume that was rolled back in place keeps its identity, so a member that has only
+        // just started must show that it has as much as the others.
+        let longest = present.iter().map(|id| self.answers[id].profile.holdings.log).max();
+        let whole = |it: &Answer| it.has_seen_primary || Some(it.profile.holdings.log) == longest;
         let best = candidates()
-            .max_by_key(|(id, answer)| (answer.profile.position, answer.profile.preference(), *id));
+            .max_by_key(|(id, it)| (whole(it), it.profile.position, it.profile.preference(), *id));
         match best {
             None if missing.is_empty() => Verdict::Failed(Impasse::NoCandidate),
             None => Verdict::Failed(Impasse::InSyncMissing { missing }),
@@ -125,7 +129,7 @@ impl Ballot {
         if replaced && !self.answers.values().all(|answer| answer.quiet) {
             return if now < self.ends(cx) { Verdict::Open } else { Verdict::Moot };
         }
-        if replaced || cx.settings.has_files || (cx.settings.stateful && !unclaimed) {
+        if replaced || cx.settings.stateful {
             let everyone = cx.census.expected.max(cx.census.pods);
             if self.answers.len() < everyone {
                 return self.too_few(everyone);

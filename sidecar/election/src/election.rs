@@ -55,7 +55,7 @@ impl Election {
     }
 
     /// A person's word that the primary of `term` is gone and that this member is to succeed it,
-    /// in sync or not.
+    /// in sync or not. Hearing that primary act voids it.
     pub fn set_forced(&mut self, term: Option<Term>) {
         self.cx.forced = term;
     }
@@ -142,6 +142,9 @@ impl Election {
         }
         if heartbeat.term <= self.cx.released {
             return;
+        }
+        if heartbeat.acting {
+            self.cx.forced = None;
         }
         self.cx.learn_term(heartbeat.term);
         self.cx.observe(now, heartbeat.lease.clone());

@@ -226,8 +226,8 @@ impl Leader {
             let complete = peer.reliance.map(Standing::Complete) == Some(self.standing(cx, id));
             // Once listed it may win, so its promise must cover all that was granted without it.
             let may_join = complete && peer.promised_until >= self.granted_until;
-            let heard = keep_silent || !self.is_silent(now, peer);
-            (peer.listed || may_join) && heard && self.is_fit(cx, id, peer)
+            let well = !self.is_silent(now, peer) && self.is_fit(cx, id, peer);
+            (peer.listed && keep_silent) || ((peer.listed || may_join) && well)
         });
         wanted.map(|(&id, _)| id).chain([cx.me]).collect()
     }

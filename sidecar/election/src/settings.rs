@@ -21,10 +21,9 @@ pub struct Settings {
     pub quorum: Quorum,
     pub startup_quorum: Quorum,
     pub startup_timeout: Option<Duration>,
-    /// The members' data outlives their pods, so the group waits for it and never starts afresh.
+    /// The members' data outlives their pods. So the group waits for it and never starts afresh,
+    /// and hears every member before it chooses a founder.
     pub stateful: bool,
-    /// Any member may arrive with files of its own, so all must be heard before one is chosen.
-    pub has_files: bool,
     /// How long the lone primary of a stateless group may leave the Lease unrenewed.
     pub lone_duration: Duration,
 }
@@ -39,7 +38,6 @@ impl Default for Settings {
             startup_quorum: Quorum::Majority,
             startup_timeout: None,
             stateful: false,
-            has_files: false,
             lone_duration: Duration::from_secs(15),
         }
     }

@@ -102,7 +102,7 @@ impl Conductor {
             .until(|it| {
                 let leaving = self.mood.borrow().leaving_since.is_some();
                 let primary = it.view.primary.clone().filter(|_| !it.view.is_primary());
-                self.order(Duty::Follow { term: it.view.term, primary });
+                self.order_unless_down(it, Duty::Follow { term: it.view.term, primary });
                 match it.outlook.leads {
                     Some(term) => (it.outlook.acting || leaving).then_some(Some(term)),
                     None => leaving.then_some(None),
@@ -146,7 +146,7 @@ impl Conductor {
         let mut open = false;
         self.senses
             .until(|it| {
-                self.order(Duty::Lead { term, me: it.view.me.clone() });
+                self.order_unless_down(it, Duty::Lead { term, me: it.view.me.clone() });
                 match (it.serves_in(term), std::mem::replace(&mut open, it.serves_in(term))) {
                     (true, false) => {
                         info!(term = term.0, "serving");
@@ -160,6 +160,15 @@ impl Conductor {
                 moves::decide(term, self.pod.settings.grace_period, it, &self.mood.borrow())
             })
             .await
+    }
+
+    fn order_unless_down(&self, it: &Situation, duty: Duty) {
+        let down = self.mood.borrow().keeps_app_down(it);
+        self.order(if down {
+            Duty::Resign { term: it.view.term, by: Instant::ZERO }
+        } else {
+            duty
+        });
     }
 
     fn order(&self, duty: Duty) {

@@ -34,6 +34,17 @@ pub(super) struct Mood {
     pub(super) refused: Option<(String, String)>,
     /// A move that failed is not tried again by itself before then.
     pub(super) settle_until: Instant,
+    pub(super) has_container: bool,
+    /// The last term in which the app's container died while this member led.
+    pub(super) lost_container_in: Option<Term>,
+}
+
+impl Mood {
+    /// A new supervisor does not know that the app died in office, and would start it empty.
+    pub(super) fn keeps_app_down(&self, it: &Situation) -> bool {
+        self.lost_container_in == Some(it.view.term)
+            && (it.outlook.leads.is_none() || it.yields_on_failure())
+    }
 }
 
 impl Situation {
@@ -82,6 +93,7 @@ pub(super) fn decide(term: Term, grace: Duration, it: &Situation, mood: &Mood) -
     }
     let unfit = match &it.app {
         _ if it.outlook.impaired => !it.outlook.successors.is_empty(),
+        _ if mood.keeps_app_down(it) => true,
         Some(app) if app.fell_in == Some(term) => {
             it.yields_on_failure() || (mood.temper.strikes >= 2 && it.has_willing_successor())
         }

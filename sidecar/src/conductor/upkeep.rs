@@ -77,6 +77,9 @@ impl Conductor {
         self.mood.send_if_modified(|mood| {
             let before = mood.clone();
             mood.temper.observe(it.now, self.is_hot(), it.app.as_ref());
+            if std::mem::replace(&mut mood.has_container, it.app.is_some()) && it.app.is_none() {
+                mood.lost_container_in = it.outlook.leads.or(mood.lost_container_in);
+            }
             if (told || deleted) && mood.leaving_since.is_none() {
                 info!("the pod is terminating");
                 mood.leaving_since = Some(it.now);

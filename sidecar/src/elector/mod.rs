@@ -58,6 +58,8 @@ pub(crate) struct Elector {
     stored: Option<Stored>,
     call: Option<BoxFuture<'static, anyhow::Result<Swap>>>,
     last_call_failed: bool,
+    /// The election hears of each request once, so that one which it has voided stays void.
+    forcing: Option<Request>,
     last_heard_primary: Option<Instant>,
     view: watch::Sender<View>,
     mandate: Mandate,
@@ -86,6 +88,7 @@ impl Elector {
             stored: None,
             call: None,
             last_call_failed: false,
+            forcing: None,
             last_heard_primary: None,
             mandate: Mandate::default(),
             outlook: watch::Sender::default(),
@@ -157,7 +160,10 @@ impl Elector {
 
     fn on_lease(&mut self, lease: &k8s_openapi::api::coordination::v1::Lease) {
         let forces_me = |request: &Request| matches!(&request.command, Command::Promote { pod } if **pod == *self.me.member.name);
-        self.election.set_forced(Request::read(lease).filter(forces_me).map(|it| Term(it.term)));
+        let forcing = Request::read(lease).filter(forces_me);
+        if forcing != std::mem::replace(&mut self.forcing, forcing.clone()) {
+            self.election.set_forced(forcing.map(|request| Term(request.term)));
+        }
         if let Ok(stored) = Stored::read(lease) {
             self.election.on_lease(Instant::now(), stored.for_election());
             self.keep(stored);

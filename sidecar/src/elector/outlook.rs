@@ -44,7 +44,6 @@ pub(super) fn settings(spec: &ReplicationGroupSpec) -> election::Settings {
         startup_quorum: quorum(spec.election.startup_quorum),
         startup_timeout: spec.election.startup_timeout.map(|timeout| timeout.0),
         stateful: spec.is_stateful(),
-        has_files: spec.has_files(),
         ..election::Settings::default()
     }
 }

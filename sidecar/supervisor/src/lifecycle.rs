@@ -199,6 +199,7 @@ impl Lifecycle {
         Report {
             settled: (self.next(now, orders) == Step::Settled).then(|| orders.duty.clone()),
             running: self.process.is_some(),
+            leads: self.leads(),
             ready: self.process.as_ref().is_some_and(|process| process.ready && !process.doomed),
             fell_in: self.fell_in,
             failures: self.failures,

@@ -106,6 +106,8 @@ pub struct Report {
     /// The duty that has been carried out in full.
     pub settled: Option<Duty>,
     pub running: bool,
+    /// The term whose mandate the running app is held to.
+    pub leads: Option<Term>,
     /// The app has started and passes its readiness probe.
     pub ready: bool,
     /// The term in which the app died as primary, or refused to be promoted, while it stays down.

@@ -161,6 +161,27 @@ fn a_stale_member_waits_for_the_data_until_a_person_forces_it() {
 }
 
 #[test]
+fn a_persons_word_is_void_once_the_primary_is_heard() {
+    let mut group = Simulator::steady(3, &Settings::default());
+    group.input(2, |election: &mut Election, _| election.set_forced(Some(Term(1))));
+    group.run(ms(1000));
+    group.stop(0);
+    group.faults.no_api.insert(1);
+    group.run_until(ms(10_000), elected).unwrap();
+    assert_eq!(group.lease.record.cause, Cause::Failover);
+}
+
+#[test]
+fn a_primary_that_restarts_on_a_rolled_back_volume_does_not_win() {
+    let mut group = Simulator::steady(2, &Settings { stateful: true, ..Settings::default() });
+    group.nodes[1].profile.holdings.log = (Term(1), 9);
+    group.nodes[0].profile.holdings.log = (Term(1), 4);
+    group.start(0);
+    group.run(ms(10_000));
+    assert_eq!(group.primary(), Some(1));
+}
+
+#[test]
 fn a_group_starts_afresh_once_its_data_is_gone() {
     let mut group = stale_survivor(true);
     group.census.departed.insert(id(0));
@@ -175,7 +196,7 @@ fn a_stateless_group_starts_afresh_when_its_lone_primary_stops_renewing() {
 }
 
 fn with_files(digests: [Option<u64>; 3]) -> Simulator {
-    let settings = Settings { stateful: true, has_files: true, ..Settings::default() };
+    let settings = Settings { stateful: true, ..Settings::default() };
     let mut group = started(3, &[0, 1], &settings);
     for (node, digest) in group.nodes.iter_mut().zip(digests) {
         node.profile.holdings.files = digest;

@@ -53,6 +53,8 @@ fn without_the_api_server_a_missing_follower_pauses_the_term_until_it_returns() 
 fn a_primary_that_hears_nobody_lets_the_others_take_over() {
     let mut group = steady(3);
     group.isolate(0);
+    group.run(ms(700));
+    group.stall_followers_of(0);
     group.run(ms(10_000));
     assert_eq!((group.primary(), group.in_sync()), (Some(1), vec![1, 2]));
 }

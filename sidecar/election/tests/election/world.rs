@@ -136,7 +136,8 @@ impl World {
         for (other, it) in self.nodes.iter_mut().enumerate() {
             let waited_for = relied.get(&id(other)).is_some_and(|&reliance| {
                 let reported = progress.followers.get(&id(other)).filter(|_| progress.term == term);
-                reliance == Reliance(0) || reported == Some(&Standing::Complete(reliance))
+                let awaited = [Standing::Complete(reliance), Standing::Stalled];
+                reliance == Reliance(0) || reported.is_some_and(|it| awaited.contains(it))
             });
             it.has_all_commits = other == node || (it.has_all_commits && waited_for);
         }
@@ -160,12 +161,18 @@ impl World {
             .insert(id(follower), reliance.map_or(Standing::Near, Standing::Complete));
     }
 
+    /// What a busy primary's log makes of followers that it cannot hear.
+    pub(crate) fn stall_followers_of(&mut self, node: usize) {
+        self.nodes[node].progress.followers.values_mut().for_each(|it| *it = Standing::Stalled);
+    }
+
     /// The API server handles a call.
     pub(crate) fn serve(&mut self, call: Call) -> Reply {
         match call {
             Call::Write { base, record } if base == self.lease.revision => {
-                // A founder's data is the group's by definition, whether or not it gets to act.
-                if let (Cause::Founding, Some(founder)) = (record.cause, record.holder)
+                // Such a member's data is the group's by definition, whether or not it gets to act.
+                if let (Cause::Founding | Cause::Forced, Some(founder)) =
+                    (record.cause, record.holder)
                     && record.term > self.reign.0
                 {
                     self.nodes[founder.0 as usize].has_all_commits = true;

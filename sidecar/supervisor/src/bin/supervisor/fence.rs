@@ -1,6 +1,7 @@
 //! Pauses the app when its mandate runs out, whatever the sidecar or the rest of us is doing.
 
 use std::io;
+use std::process::{Child, Command};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -29,6 +30,7 @@ struct State {
     frozen_until: Instant,
     /// For either reason.
     stopped: bool,
+    spawning: bool,
 }
 
 impl Fence {
@@ -54,12 +56,16 @@ impl Fence {
         self.update(|state| state.frozen_until = until);
     }
 
-    /// Catches a process that was born after the others were paused.
-    pub(crate) fn include_newcomers(&self) {
-        let state = self.lock();
+    /// Starts a process, and pauses it if the others are paused.
+    pub(crate) fn spawn(&self, command: &mut Command) -> io::Result<Child> {
+        self.lock().spawning = true;
+        let child = command.spawn();
+        let mut state = self.lock();
+        state.spawning = false;
         if state.stopped {
             signal_all(Signal::STOP);
         }
+        child
     }
 
     pub(crate) fn paused(&self) -> watch::Receiver<bool> {
@@ -94,7 +100,9 @@ impl Fence {
         let thaw = Some(state.frozen_until - Instant::now()).filter(|left| !left.is_zero());
         let stop = pause || thaw.is_some();
         if stop != std::mem::replace(&mut state.stopped, stop) {
-            signal_all(if stop { Signal::STOP } else { Signal::CONT });
+            // A child that is paused before its `exec` would block the thread that must resume it.
+            let halt = if state.spawning { Signal::KILL } else { Signal::STOP };
+            signal_all(if stop { halt } else { Signal::CONT });
         }
         self.0.paused.send_if_modified(|paused| std::mem::replace(paused, pause) != pause);
         let free = pause || state.guards.is_none();

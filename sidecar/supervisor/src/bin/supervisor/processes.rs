@@ -125,10 +125,8 @@ impl Processes {
         let (program, arguments) = words.split_first().ok_or("has no command")?;
         let mut command = Command::new(program);
         command.args(arguments).envs(self.lock().environment.clone()).env_remove(PLAN_VARIABLE);
-        let mut child = adjust(&mut command)
-            .spawn()
+        let mut child = (self.fence.spawn(adjust(&mut command)))
             .map_err(|error| format!("could not start {:?}: {error}", program.as_ref()))?;
-        self.fence.include_newcomers();
         let (pid, (sender, exit)) = (Pid::from_child(&child), oneshot::channel());
         self.lock().awaited.insert(pid, sender);
         Ok((pid, child.stdout.take().map(OwnedFd::from), exit))
