@@ -185,7 +185,8 @@ pub struct Retry {
     pub max_retries: u32,
 
     /// Retries of attempts that reached the app, as a share of a member's requests over the last
-    /// 5 to 10 seconds. Unless it is 0, 20 retries are allowed in that time however few they are.
+    /// 5 to 10 seconds. Unless it is 0, 20 retries are allowed in that time however few they are,
+    /// and the requests that were in flight at a member that is gone need none of it.
     #[schemars(range(max = 1000))]
     pub budget_percent: u32,
 }
