@@ -33,13 +33,7 @@ pub(crate) fn run() -> Result<()> {
     };
     let _workers = apps.into_iter().zip(JOB_MILLISECONDS).map(start).collect::<Result<Vec<_>>>()?;
 
-    println!("Requests a second, the median of {ROUNDS} rounds of {SECONDS} s.\n");
-    println!("{:<20}{:>18}{:>18}", "", "one entry point", "three");
-    for (name, spread) in [
-        ("RoundRobin", Some(Spread::RoundRobin)),
-        ("LoadFactor", Some(Spread::LoadFactor)),
-        ("HAProxy leastconn", None),
-    ] {
+    let rates = |spread: Option<Spread>| {
         let entries = [0, 1, 2].map(|member| group.at(member, HTTP));
         let haproxy = |entry: &_| peers::haproxy(directory.path(), Mode::Http, *entry, &apps);
         let _proxies = match spread {
@@ -48,7 +42,26 @@ pub(crate) fn run() -> Result<()> {
         };
         // Lets the members hear each other's first reports.
         thread::sleep(Duration::from_millis(600));
-        println!("{name:<20}{:>18.0}{:>18.0}", rate(&entries[..1])?, rate(&entries)?);
+        anyhow::Ok([rate(&entries[..1])?, rate(&entries)?])
+    };
+    let (by_turn, by_load) = (rates(Some(Spread::RoundRobin))?, rates(Some(Spread::LoadFactor))?);
+    let leastconn = rates(None)?;
+
+    println!(
+        "## Balancing with a slow worker
+
+Three workers have {THREADS} threads each, and take {JOB_MILLISECONDS:?} ms for a job. {CLIENTS} clients send one job
+after another, through one entry point or spread over three. With three, there are three HAProxy
+processes too. Figures are jobs a second, the median of {ROUNDS} rounds of {SECONDS} s.
+
+| Entry points | RoundRobin | LoadFactor | HAProxy leastconn | LoadFactor / RoundRobin (goal: 3) \
+| LoadFactor / leastconn (goal: 1) |
+|---|--:|--:|--:|--:|--:|"
+    );
+    for (index, entries) in ["One", "Three"].into_iter().enumerate() {
+        let [turn, load, least] = [by_turn, by_load, leastconn].map(|rates| rates[index]);
+        let ratios = format!("{:.2} | {:.2}", load / turn, load / least);
+        println!("| {entries} | {turn:.0} | {load:.0} | {least:.0} | {ratios} |");
     }
     Ok(())
 }

@@ -11,76 +11,95 @@ use understudy_traffic::process::{Process, pin};
 use crate::load::{self, Load};
 use crate::{median, this_program};
 
-const ROUNDS: usize = 5;
 const SECONDS: u32 = 1;
+const METHOD: &str = "\
+## The cost of the proxy
 
-#[derive(Clone, Copy, Debug)]
+The sidecar's proxy, with every default on, runs alone in a process on one core, as do HAProxy and
+nginx, with one thread and no log. wrk or h2load and the app, an nginx, share the other core. Small
+is 5 bytes over 64 connections, and large is 4 MiB over 8. Two hops is in at a replica and on to the
+primary over mutual TLS, with both proxies on the one core and both counted. Each figure is the
+median of interleaved rounds of 1 s: five where there is a goal, else three.
+
+| | Understudy | HAProxy | nginx | Two hops | Understudy / HAProxy | Goal |
+|---|--:|--:|--:|--:|--:|---|";
+
+#[derive(Clone, Copy, PartialEq)]
 enum Contender {
     Understudy,
-    /// In at a replica and on to the primary, over mutual TLS. Both sidecars are counted.
-    TwoHops,
     HAProxy,
     Nginx,
+    TwoHops,
 }
 
-/// With no load of its own, a case measures latency at a fixed rate.
-const CASES: [(&str, Mode, Option<Load>); 7] = [
-    ("HTTP small", Mode::Http, Some(Load::Small(64))),
-    ("HTTP large", Mode::Http, Some(Load::Large)),
-    ("TCP small", Mode::Tcp, Some(Load::Small(64))),
-    ("TCP large", Mode::Tcp, Some(Load::Large)),
-    ("gRPC port", Mode::Http2, Some(Load::Http2)),
-    ("new connections", Mode::Http, Some(Load::NewConnections)),
-    ("fixed rate", Mode::Http, None),
+const CONTENDERS: [Contender; 4] =
+    [Contender::Understudy, Contender::HAProxy, Contender::Nginx, Contender::TwoHops];
+
+/// A name, what is sent, and the most that it may cost as a multiple of HAProxy's. With no load of
+/// its own, a case measures latency at a fixed rate.
+const CASES: [(&str, Mode, Option<Load>, Option<f64>); 7] = [
+    ("HTTP, small", Mode::Http, Some(Load::Small(64)), Some(1.1)),
+    ("HTTP, large", Mode::Http, Some(Load::Large), Some(1.0)),
+    ("TCP, small", Mode::Tcp, Some(Load::Small(64)), Some(1.0)),
+    ("TCP, large", Mode::Tcp, Some(Load::Large), Some(1.0)),
+    ("HTTP/2 on a gRPC port, small", Mode::Http2, Some(Load::Http2), None),
+    ("A new connection for each request", Mode::Http, Some(Load::NewConnections), None),
+    ("20,000 requests a second", Mode::Http, None, None),
 ];
 
 pub(crate) fn run(only: &str) -> Result<()> {
     pin(None, 0)?;
     let directory = tempfile::tempdir()?;
     let _app = peers::file_server(directory.path(), &Group::on_loopback(1, 1))?;
-    println!("Medians of {ROUNDS} interleaved rounds of {SECONDS} s.");
-    for (name, mode, load) in CASES.into_iter().filter(|case| case.0.contains(only)) {
-        let mut contenders = vec![Contender::Understudy, Contender::HAProxy, Contender::TwoHops];
-        contenders.extend(matches!(mode, Mode::Http).then_some(Contender::Nginx));
-        let mut rounds = vec![Vec::new(); contenders.len()];
-        for _ in 0..ROUNDS {
-            for (contender, rounds) in contenders.iter().zip(&mut rounds) {
-                let (processes, address) = contender.start(mode, directory.path())?;
-                rounds.push(measure(load, &processes, address)?);
+    println!("{METHOD}");
+    for (name, mode, load, goal) in CASES.into_iter().filter(|case| case.0.contains(only)) {
+        let mut rounds = CONTENDERS.map(|_| Vec::new());
+        for _ in 0..if goal.is_some() { 5 } else { 3 } {
+            for (contender, rounds) in CONTENDERS.into_iter().zip(&mut rounds) {
+                if contender != Contender::Nginx || matches!(mode, Mode::Http) {
+                    let (processes, address) = contender.start(mode, directory.path())?;
+                    rounds.push(measure(load, &processes, address)?);
+                }
             }
         }
-        let units = match load {
-            Some(Load::Large) => ["CPU ms/GiB", "MiB/s", "MiB resident"],
-            Some(_) => ["CPU µs/request", "requests/s", "MiB resident"],
-            None => ["µs at p99", "requests/s", "MiB resident"],
+        let units: &[_] = match load {
+            Some(Load::Large) => &["CPU ms a GiB", "MiB a second"],
+            Some(_) => &["CPU µs a request", "requests a second"],
+            None => &["µs at p99", "MiB resident"],
         };
-        println!("\n{name:<16}{:>16}{:>14}{:>14}", units[0], units[1], units[2]);
-        for (contender, rounds) in contenders.iter().zip(rounds) {
-            let [cost, rate, memory] =
-                [0, 1, 2].map(|i| median(rounds.iter().map(|it| it[i]).collect()));
-            println!("{:<16}{cost:>16.1}{rate:>14.0}{memory:>14.0}", format!("{contender:?}"));
+        for (index, unit) in units.iter().enumerate() {
+            let figures = rounds.each_ref().map(|all| all.iter().map(|it| it[index]).collect());
+            print_row(&format!("{name}: {unit}"), figures, goal.filter(|_| index == 0));
         }
     }
     Ok(())
 }
 
-/// The cost, the rate, and the peak memory of the largest process.
-fn measure(load: Option<Load>, processes: &[Process], address: SocketAddr) -> Result<[f64; 3]> {
-    let cpu = || processes.iter().map(|it| Ok(it.cpu()?.as_secs_f64())).sum::<Result<f64>>();
-    let (cost, rate) = match load {
-        None => (load::p99_at_fixed_rate(address, SECONDS)?, 20_000.0),
-        Some(load) => {
-            let before = cpu()?;
-            let requests = load::apply(load, address, SECONDS)? as f64;
-            let (spent, mebibytes) = (cpu()? - before, requests * (LARGE_BYTES >> 20) as f64);
-            match load {
-                Load::Large => (spent * 1e3 * 1024.0 / mebibytes, mebibytes / f64::from(SECONDS)),
-                _ => (spent * 1e6 / requests, requests / f64::from(SECONDS)),
-            }
-        }
+fn print_row(name: &str, rounds: [Vec<f64>; 4], goal: Option<f64>) {
+    let ratio = median(rounds[0].clone()) / median(rounds[1].clone());
+    let cells = rounds.map(|rounds| match (!rounds.is_empty()).then(|| median(rounds)) {
+        Some(figure) => format!("{figure:.*}", usize::from(figure < 100.0)),
+        None => String::new(),
+    });
+    let goal = goal.map(|goal| format!("at most {goal:.1}")).unwrap_or_default();
+    println!("| {name} | {} | {ratio:.2} | {goal} |", cells.join(" | "));
+}
+
+/// The cost and the rate, or without a load the latency and the largest process's peak memory.
+fn measure(load: Option<Load>, processes: &[Process], address: SocketAddr) -> Result<[f64; 2]> {
+    let Some(load) = load else {
+        let latency = load::p99_at_fixed_rate(address, SECONDS)?;
+        let memory = processes.iter().map(Process::peak_memory).collect::<Result<Vec<_>>>()?;
+        return Ok([latency, memory.into_iter().fold(0.0, f64::max)]);
     };
-    let memory = processes.iter().map(Process::peak_memory).collect::<Result<Vec<_>>>()?;
-    Ok([cost, rate, memory.into_iter().fold(0.0, f64::max)])
+    let cpu = || processes.iter().map(|it| Ok(it.cpu()?.as_secs_f64())).sum::<Result<f64>>();
+    let before = cpu()?;
+    let requests = load::apply(load, address, SECONDS)? as f64;
+    let (spent, mebibytes) = (cpu()? - before, requests * (LARGE_BYTES >> 20) as f64);
+    Ok(match load {
+        Load::Large => [spent * 1e3 * 1024.0 / mebibytes, mebibytes / f64::from(SECONDS)],
+        _ => [spent * 1e6 / requests, requests / f64::from(SECONDS)],
+    })
 }
 
 impl Contender {
