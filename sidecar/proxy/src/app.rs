@@ -77,7 +77,18 @@ impl App {
     pub(crate) fn open(&self, term: Term) {
         self.end_terms_before(term);
         let office = Office { term, mandate: self.mandate.clone(), barrier: self.barrier.clone() };
-        self.openings.lock().primary.get_or_insert_with(|| self.opening(Some(office)));
+        self.retire_as_worker();
+        let mut openings = self.openings.lock();
+        openings.retired.iter().for_each(|opening| opening.promote(&office));
+        openings.primary.get_or_insert_with(|| self.opening(Some(office)));
+    }
+
+    /// Ends the streams that were opened to a worker, since its app is about to take writes.
+    pub(crate) fn retire_as_worker(&self) {
+        let mut openings = self.openings.lock();
+        let next = openings.worker.as_ref().map(|_| self.opening(None));
+        openings.retire(Duty::Worker);
+        openings.worker = next;
     }
 
     pub(crate) fn set_worker_ready(&self, ready: bool) {

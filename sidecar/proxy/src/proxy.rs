@@ -17,6 +17,9 @@ use crate::port::PortState;
 use crate::sockets::Sockets;
 use crate::{Config, Limits, Policy, StartError, Timeouts, api, entry};
 
+/// However short the hold, requests in flight may have this long.
+const BEARABLE_DRAIN: Duration = Duration::from_secs(10);
+
 /// A member's proxy, and the controls with which the sidecar conducts a term. Clones are the same.
 #[derive(Clone)]
 pub struct Proxy(Arc<Shared>);
@@ -97,8 +100,13 @@ impl Proxy {
     ///
     /// New requests are held or go elsewhere, streams are closed, and requests in flight have until
     /// `deadline`. Returns whether they all finished. If the future is dropped they go on.
+    ///
+    /// A primary waits less than that where the held requests would otherwise all fail.
     pub async fn drain(&self, deadline: Instant) -> bool {
-        self.0.app.drain(deadline - Instant::now()).await
+        let holds = self.0.ports.iter().map(|port| port.policy.load().timeouts.hold);
+        let hold = holds.min().filter(|_| self.0.view.borrow().is_primary());
+        let bearable = hold.map_or(Duration::MAX, |hold| (hold / 2).max(BEARABLE_DRAIN));
+        self.0.app.drain((deadline - Instant::now()).min(bearable)).await
     }
 
     /// Fails every exchange with the app at once, because it died or this member was deposed.
@@ -182,6 +190,9 @@ impl Shared {
         loop {
             let view = views.borrow_and_update().clone();
             self.app.end_terms_before(view.term);
+            if view.is_primary() {
+                self.app.retire_as_worker();
+            }
             self.links.follow(&view);
             self.links.watchdog.set_limit(self.dead_member());
             let balances = self.ports.iter().any(|port| port.policy.load().balances());

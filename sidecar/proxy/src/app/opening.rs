@@ -1,7 +1,7 @@
 use std::net::IpAddr;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use tokio::time::timeout;
@@ -21,6 +21,7 @@ use crate::transport::Scope;
 const STREAM_GRACE: Duration = Duration::from_millis(50);
 
 /// What makes an opening the primary's.
+#[derive(Clone)]
 pub(super) struct Office {
     pub term: Term,
     pub mandate: Mandate,
@@ -29,7 +30,7 @@ pub(super) struct Office {
 
 /// One unbroken spell in which the app takes traffic, as primary or as worker.
 pub(super) struct Opening {
-    office: Option<Office>,
+    office: OnceLock<Office>,
     /// One for each port.
     pub pools: Vec<Arc<Pool>>,
     /// Asks streams to end.
@@ -57,7 +58,7 @@ impl Opening {
     ) -> Self {
         let scope = Scope::default();
         Self {
-            office,
+            office: office.map(OnceLock::from).unwrap_or_default(),
             pools: ports
                 .iter()
                 .map(|port| Pool::new(port, pod_ip, scope.clone(), sockets.clone()).into())
@@ -70,17 +71,22 @@ impl Opening {
         }
     }
 
+    /// Puts what is left of a worker's exchanges under the rules of the primary that it has become.
+    pub(super) fn promote(&self, office: &Office) {
+        self.office.get_or_init(|| office.clone());
+    }
+
     pub(super) fn term(&self) -> Option<Term> {
-        self.office.as_ref().map(|office| office.term)
+        self.office.get().map(|office| office.term)
     }
 
     /// A worker always may; a primary only while it holds its mandate.
     pub(super) fn may_act(&self) -> bool {
-        self.office.as_ref().is_none_or(|office| office.mandate.holds(office.term))
+        self.office.get().is_none_or(|office| office.mandate.holds(office.term))
     }
 
     pub(super) fn pending_commit(&self) -> Option<Commit> {
-        let office = self.office.as_ref()?;
+        let office = self.office.get()?;
         office.barrier.as_ref()?.pending(office.term)
     }
 

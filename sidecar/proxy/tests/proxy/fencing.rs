@@ -13,7 +13,9 @@ use tokio::task::JoinHandle;
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::Message;
 use understudy_core::{Barrier, Commit, Instant, Term};
+use understudy_proxy::Destination;
 
+use crate::balancing::everything_to;
 use crate::client::{app_of, post};
 use crate::group::{Group, Options, soon, stays_pending, until};
 
@@ -153,4 +155,23 @@ async fn a_reply_that_comes_in_one_piece_waits_for_one_commit() {
     let (group, log) = group_with_log().await;
     assert_eq!(group[0].call(post("/", "small")).await.body(), "small");
     assert_eq!(log.asked.load(Relaxed), 1);
+}
+
+#[tokio::test]
+async fn a_promoted_worker_ends_its_streams_and_holds_its_replies_like_any_primary() {
+    let (mut group, log) = group_with_log().await;
+    group[1].proxy.set_worker_ready(true);
+    group.set_policy(&everything_to(Destination::Workers));
+    let (mut stream, app) = group[1].stream().await;
+    let mut reply = group[1].send(post("/wait", "x"));
+    until(|| app == 1 && group.deliveries() == [0, 1]).await;
+
+    group.elect(1);
+    soon(stream.read_u8()).await.unwrap_err();
+    group.open(1);
+    log.changes.send_replace(Changes::Pending);
+    group[1].app.proceed(1);
+    stays_pending(&mut reply).await;
+    log.changes.send_replace(Changes::Committed);
+    assert_eq!(app_of(&reply.await.unwrap()), 1);
 }

@@ -213,3 +213,13 @@ async fn a_shorter_dead_peer_applies_to_open_links_and_ends_only_those_that_are_
     idle.write_u8(7).await.unwrap();
     assert_eq!(idle.read_u8().await.unwrap(), 7);
 }
+
+#[tokio::test]
+async fn a_drain_ends_before_the_requests_that_it_holds_up_would_fail() {
+    let group = Group::start(1).await;
+    let _endless = group[0].watch("/pieces").await;
+    tokio::time::pause();
+    let began = tokio::time::Instant::now();
+    assert!(!group[0].proxy.drain(Instant::now() + ms(200_000)).await);
+    assert_eq!(began.elapsed().as_secs(), Timeouts::default().hold.as_secs() / 2);
+}

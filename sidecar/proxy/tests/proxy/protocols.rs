@@ -211,8 +211,9 @@ async fn a_message_that_is_cut_short_never_looks_complete_in_either_direction() 
         let client = entry.say(chunked).await;
         let mut socket = soon(app.accept()).await.unwrap().0;
         read_head(&mut socket).await;
+        soon(socket.read_exact(&mut [0; "1\r\nx\r\n".len()])).await.unwrap();
         drop(client);
-        assert_eq!(read_rest(&mut socket).await, "1\r\nx\r\n");
+        assert_eq!(read_rest(&mut socket).await, "");
         stays_pending(app.accept()).await;
     }
 }
