@@ -48,10 +48,11 @@ fn nginx(directory: &Path, address: SocketAddr, server: &str) -> Result<Process>
     let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
         .map(|kind| format!("{kind}_temp_path {};", directory.display()));
     let config = format!(
-        "daemon off; master_process off; pid /dev/null; error_log stderr crit;
+        "daemon off; master_process off; pid {}; error_log stderr crit;
         worker_rlimit_nofile 8192;
         events {{ worker_connections 4096; }}
         http {{ access_log off; keepalive_requests 100000000; {} {server} }}",
+        directory.join(format!("nginx-{address}.pid")).display(),
         temporary.concat()
     );
     let path = directory.join(format!("nginx-{address}.conf"));

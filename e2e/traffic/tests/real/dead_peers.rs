@@ -84,7 +84,7 @@ fn postgres(program: &str, arguments: &str) -> Result<Command> {
     let directory = output(&mut command("pg_config --bindir"))?;
     let user = "setpriv --reuid nobody --regid nogroup --clear-groups";
     let mut postgres = command(&format!("{user} {}/{program} {arguments}", directory.trim()));
-    postgres.current_dir("/").stderr(Stdio::null());
+    postgres.current_dir("/");
     Ok(postgres)
 }
 
@@ -99,7 +99,7 @@ fn a_row_lock_in_postgresql_is_freed_when_the_cable_of_its_client_or_entry_point
     fs::write(data.join("pg_hba.conf"), "host all all samenet trust")?;
     let mut server =
         postgres("postgres", &format!("-h {NEAR} -p {APP} -c unix_socket_directories= -D"))?;
-    let _server = Process::serve(server.arg(&data), group.at(0, APP))?;
+    let _server = Process::serve(server.arg(&data).stderr(Stdio::null()), group.at(0, APP))?;
 
     let psql =
         |entry: IpAddr| postgres("psql", &format!("-XqAt -h {entry} -p {TCP} -U test postgres"));
