@@ -149,6 +149,19 @@ impl Specimen {
         }
     }
 
+    /// For a Hot app whose `promote` hook is the specimen's.
+    pub fn assert_only_the_last_promoted_took_writes(&self) {
+        let mut primary = None;
+        for entry in self.record() {
+            match entry.event.split(' ').next() {
+                Some("promote") => primary = Some(entry.pod),
+                Some("demote") => assert_eq!(primary.take(), Some(entry.pod)),
+                Some("write") => assert_eq!(primary.as_ref(), Some(&entry.pod), "{entry:?}"),
+                _ => {}
+            }
+        }
+    }
+
     /// Every confirmed write reached the app, and no write reached it twice.
     pub fn assert_delivered_once(&self, outcome: &Outcome) {
         let mut deliveries = HashMap::<_, u32>::new();

@@ -79,6 +79,7 @@ async fn main() -> anyhow::Result<()> {
     }
     let routes = Router::new()
         .route("/", get(async || variable("HOSTNAME")))
+        .route("/work", post(async || variable("HOSTNAME")))
         .route("/health", get(health))
         .route("/write", post(write))
         .merge(ledger::routes());

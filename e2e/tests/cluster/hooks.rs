@@ -36,16 +36,9 @@ async fn they_run_in_order_and_no_traffic_reaches_an_app_outside_its_role() {
     has_run(&app, &third.name, &follow, 2).await;
 
     assert_eq!(load.stop().await.failures, []);
-    let mut promoted = None;
-    for entry in app.record() {
-        match entry.event.split(' ').next().unwrap() {
-            "promote" => assert_eq!(promoted.replace(entry.pod), None),
-            "demote" => assert_eq!(promoted.take(), Some(entry.pod)),
-            "write" => assert_eq!(promoted, Some(entry.pod)),
-            _ => {}
-        }
-    }
-    assert_eq!(promoted.as_ref(), Some(&new.name));
+    app.assert_only_the_last_promoted_took_writes();
+    let moves = app.record().into_iter().filter(|entry| entry.event.contains("mote"));
+    assert_eq!(Vec::from_iter(moves.map(|entry| entry.pod)), [&*old.name, &old.name, &new.name]);
 }
 
 #[tokio::test]

@@ -19,6 +19,7 @@ mod outage_of_files;
 mod outage_of_nodes;
 mod outage_of_the_readme;
 mod outage_of_the_release;
+mod outage_soak;
 mod probes;
 mod rotation;
 mod serving;
