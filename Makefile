@@ -29,6 +29,7 @@ tools: ## Fetch the programs that the tests need
 .PHONY: lint
 lint: ## Check the formatting, and run the linters
 	cargo fmt --check
+	cargo fmt --check --manifest-path e2e/fuzz/Cargo.toml
 	cargo clippy $(WORKSPACE) --all-targets -- --deny warnings
 	e2e/lint
 
@@ -48,10 +49,15 @@ e2e-again:
 long: tools image harness ## Run the soak and the other long tests; ONLY=name picks some
 	@e2e/on-cluster cargo test --offline $(WORKSPACE) --test cluster -- --ignored --nocapture \
 		--test-threads 1 $(or $(ONLY),long_)
+	cargo test $(WORKSPACE) --test conformance -- --ignored $(or $(ONLY),long_)
 
 .PHONY: bench
 bench: tools ## Measure beside the peers, and rewrite docs/performance.md; ONLY=topic picks one
 	e2e/performance $(ONLY)
+
+.PHONY: fuzz
+fuzz: ## Fuzz each parser for ten minutes; ONLY=target picks one
+	e2e/fuzz/run $(ONLY)
 
 .PHONY: generate
 generate: ## Rewrite the CRD manifests and the reference page from the types

@@ -94,7 +94,7 @@ async fn another_pod_needs_the_token_and_keeps_its_session_while_the_whole_group
 }
 
 #[tokio::test]
-#[ignore = "the kubelet takes a minute over each change of a Secret"]
+#[ignore = "it waits for the kubelet after each change of a Secret"]
 async fn long_exposure_follows_the_spec_and_the_token_without_a_restart() {
     let site = Site::shared("token").await;
     Specimen::stateful_set(&site, 1).apply(&site).await;
