@@ -18,6 +18,8 @@ pub struct View {
     pub term: Term,
     /// The primary of `term`, while this member is it or hears from it.
     pub primary: Option<Member>,
+    /// The last primary, if it was lost by falling silent and not by handing over.
+    pub lapsed: Option<MemberId>,
     /// The other members that this one has a connection to.
     pub peers: Vec<Member>,
     /// The in-sync set as last seen in the Lease, the primary included.
@@ -34,6 +36,7 @@ impl View {
             me,
             term: Term::default(),
             primary: None,
+            lapsed: None,
             peers: Vec::new(),
             in_sync: BTreeSet::new(),
             relied: BTreeMap::new(),

@@ -3,7 +3,9 @@
 mod lease;
 mod mesh;
 mod outlook;
+mod publish;
 
+use std::collections::HashMap;
 use std::future::pending;
 use std::sync::Arc;
 
@@ -11,7 +13,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, timeout};
-use tracing::{info, warn};
+use tracing::warn;
 use understudy_core::{Instant, Mandate, Member, MemberId, Progress, Term, View};
 use understudy_crds::lease::{Command, Finding, Request, Seat};
 use understudy_crds::status::REDUNDANT;
@@ -61,6 +63,7 @@ pub(crate) struct Elector {
     /// The election hears of each request once, so that one which it has voided stays void.
     forcing: Option<Request>,
     last_heard_primary: Option<Instant>,
+    last_heartbeats: HashMap<MemberId, Instant>,
     view: watch::Sender<View>,
     mandate: Mandate,
     outlook: watch::Sender<Outlook>,
@@ -90,6 +93,7 @@ impl Elector {
             last_call_failed: false,
             forcing: None,
             last_heard_primary: None,
+            last_heartbeats: HashMap::new(),
             mandate: Mandate::default(),
             outlook: watch::Sender::default(),
             stance: stance.subscribe(),
@@ -154,6 +158,9 @@ impl Elector {
         let now = Instant::now();
         if matches!(message, Message::Heartbeat(_) | Message::Release { .. }) {
             self.last_heard_primary = Some(now);
+            let known = self.view.borrow().primary.as_ref().map(|primary| primary.id);
+            self.last_heartbeats.retain(|&id, _| Some(id) == known);
+            self.last_heartbeats.insert(from, now);
         }
         self.election.on_message(now, from, message);
     }
@@ -253,7 +260,7 @@ impl Elector {
         if now < until {
             self.last_heard_primary = Some(now);
         }
-        self.publish_view(mesh, unsaved.is_none());
+        self.publish_view(now, mesh, roster, unsaved.is_none());
         let unsaved = unsaved.map(|error| {
             let name = &self.me.member.name;
             Finding::new(
@@ -291,86 +298,6 @@ impl Elector {
             stored.swap(&kubernetes, stored.followed_by(&record, &names)?).await
         };
         timeout(CALL_TIMEOUT, call).map(|outcome| outcome?).boxed()
-    }
-
-    fn publish_view(&self, mesh: &Mesh, saved: bool) {
-        let me = &self.me.member;
-        let mut peers: Vec<_> = mesh.peers().into_values().map(|it| it.member.clone()).collect();
-        peers.sort_by_key(|peer| peer.id);
-        let previous = self.view.borrow().clone();
-        // A connection can break and be made again well within one promise.
-        let primary = self.election.primary().filter(|_| saved).and_then(|id| {
-            peers.iter().chain([me]).chain(&previous.primary).find(|it| it.id == id).cloned()
-        });
-        let view = View {
-            me: me.clone(),
-            term: self.election.memory().term,
-            primary,
-            in_sync: self.election.lease().map(|it| it.record.in_sync.clone()).unwrap_or_default(),
-            relied: self.election.relied(),
-            peers,
-        };
-        if (view.term, &view.primary, &view.in_sync)
-            != (previous.term, &previous.primary, &previous.in_sync)
-        {
-            let primary = view.primary.as_ref().map(|primary| &*primary.name);
-            info!(
-                term = view.term.0,
-                primary,
-                in_sync = view.in_sync.len(),
-                "the group has changed"
-            );
-        }
-        if view != previous {
-            self.view.send_replace(view);
-        }
-    }
-
-    fn publish_outlook(
-        &self,
-        now: Instant,
-        mesh: &Mesh,
-        roster: &Roster,
-        mandate: Option<(Term, Instant)>,
-        unsaved: Option<Finding>,
-    ) {
-        let peers = mesh.peers();
-        let successors = self.election.successors(now).into_iter();
-        let impasse = self.election.impasse();
-        let in_sync = self.view.borrow().in_sync.contains(&self.me.member.id);
-        // An ordered StatefulSet creates no more pods until this one is ready. That is no reason
-        // to be ready when the primary's pod exists and merely cannot be reached.
-        let holder = self.stored.as_ref().and_then(|stored| stored.record.holder.as_ref());
-        let holder = holder
-            .filter(|it| it.pod_uid != self.me.pod_uid && roster.member(&it.pod_uid).is_some());
-        let cut_off =
-            holder.is_some_and(|holder| peers.values().all(|it| it.pod_uid != holder.pod_uid));
-        let awaits_others = impasse.is_some() && !self.election.has_seen_primary() && !cut_off;
-        let explain = |impasse| {
-            outlook::explain(
-                impasse,
-                &self.group,
-                roster,
-                &[&self.present(mesh), self.listed()].concat(),
-            )
-        };
-        let outlook = Outlook {
-            leads: mandate.map(|(term, _)| term),
-            acting: mandate.is_some_and(|(_, until)| now < until),
-            successors: successors
-                .filter_map(|(id, it)| Some((peers.get(&id)?.member.clone(), it)))
-                .collect(),
-            wants_position: self.election.wants_position(now),
-            impaired: self.election.profile().impaired,
-            ready: in_sync || awaits_others,
-            finding: unsaved.or_else(|| impasse.map(explain)),
-        };
-        if let Some(finding) = &outlook.finding
-            && self.outlook.borrow().finding.as_ref() != Some(finding)
-        {
-            warn!(reason = finding.reason, "{}", finding.message);
-        }
-        self.outlook.send_if_modified(|last| std::mem::replace(last, outlook.clone()) != outlook);
     }
 
     /// This member and those that it is connected to.

@@ -36,10 +36,12 @@ fn start_member(directory: &TempDir, member: usize) -> Child {
     let config = json!({
         "scope": "bench", "name": format!("m{member}"), "etcd3": {"host": ETCD},
         "restapi": {"listen": api, "connect_address": api}, "watchdog": {"mode": "off"},
+        "log": {"dir": directory.path()},
         "bootstrap": {"dcs": {}, "initdb": [{"auth": "trust"}]},
         "postgresql": {
             "listen": postgres, "connect_address": postgres, "data_dir": data,
             "bin_dir": version.path().join("bin"), "pgpass": data.with_extension("pgpass"),
+            "basebackup": {"checkpoint": "fast"},
             "authentication": {"superuser": user, "replication": user},
             "parameters": {"unix_socket_directories": directory.path()},
         },

@@ -5,7 +5,7 @@ use understudy_election::{Cause, Settings};
 
 use crate::ms;
 use crate::simulator::{Faults, Simulator};
-use crate::world::World;
+use crate::world::{World, id};
 
 fn paused(world: &World) -> bool {
     world.primary().is_none()
@@ -112,7 +112,8 @@ fn a_handover_waits_for_no_promise_and_prefers_the_new_revision() {
     let mut group = steady(3);
     group.nodes[1].profile.outdated = true;
     group.run(ms(500));
-    group.hand_over(0, true);
+    assert_eq!(group.election(0).successors(group.clock(0))[0].0, id(2));
+    group.hand_over(0, Some(2));
     assert!(group.run_until(ms(10), |it| it.primary() == Some(2)).is_some());
     assert_eq!((group.lease.record.cause, group.in_sync()), (Cause::Handover, vec![0, 1, 2]));
 }
@@ -121,6 +122,6 @@ fn a_handover_waits_for_no_promise_and_prefers_the_new_revision() {
 fn a_handover_to_a_member_that_has_just_died_still_ends_with_a_primary() {
     let mut group = steady(2);
     group.stop(1);
-    group.hand_over(0, true);
+    group.hand_over(0, Some(1));
     assert!(group.run_until(ms(3100), |it| it.primary() == Some(0)).is_some());
 }

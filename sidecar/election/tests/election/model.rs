@@ -72,7 +72,7 @@ impl Model for Group {
             Step::Restart(node) => next.world.start(node),
             Step::ReplaceLease => next.world.replace_lease(),
             Step::HandOver(node) => {
-                next.world.hand_over(node, true);
+                next.world.hand_over(node, Some((node + 1) % state.world.nodes.len()));
                 next.exchange(u8::MAX, Api::Up);
             }
             Step::Run { node, hears, api } => {

@@ -77,7 +77,7 @@ fn inject(group: &mut Simulator) {
         10 => group.faults.delay = group.rng.random_range(0.0..0.5),
         11 => group.faults.doubt = group.rng.random_range(0.0..1.0),
         12 => group.replace_lease(),
-        13 => group.hand_over(node, other != 0),
+        13 => group.hand_over(node, Some(other).filter(|&other| other != node)),
         14 => {
             let duration = ms([500, 2000, 6000][group.rng.random_range(0..3)]);
             let told = if other == 0 { node..node + 1 } else { 0..size };

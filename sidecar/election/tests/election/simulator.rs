@@ -121,8 +121,8 @@ impl Simulator {
         self.faults.cut.extend(others.flat_map(|other| [(node, other), (other, node)]));
     }
 
-    pub(crate) fn hand_over(&mut self, node: usize, named: bool) {
-        self.world.hand_over(node, named);
+    pub(crate) fn hand_over(&mut self, node: usize, successor: Option<usize>) {
+        self.world.hand_over(node, successor);
         self.input(node, Election::tick);
     }
 

@@ -191,14 +191,11 @@ impl World {
         self.lease = Lease { revision, record: Record { replacement: true, ..Record::default() } };
     }
 
-    /// If `node` leads, it stops its app and hands over to its best successor, or to a ballot.
-    pub(crate) fn hand_over(&mut self, node: usize, named: bool) {
+    /// If `node` leads, it stops its app and hands over to `successor`, fit or not, or to a ballot.
+    pub(crate) fn hand_over(&mut self, node: usize, successor: Option<usize>) {
         if self.nodes[node].election.as_ref().is_some_and(|it| it.mandate().is_some()) {
             self.nodes[node].acts_until = self.now;
-            self.input(node, |election, now| {
-                let best = election.successors(now).first().map(|&(id, _)| id);
-                election.release(now, best.filter(|_| named));
-            });
+            self.input(node, |election, now| election.release(now, successor.map(id)));
         }
     }
 

@@ -15,6 +15,9 @@ const DROPPED_GRACE: Duration = Duration::from_millis(250);
 /// The same for one that is still there but no longer primary, as after every planned move.
 const REPLACED_GRACE: Duration = Duration::from_secs(1);
 
+/// The same for a primary that the election has already waited for in vain.
+const LAPSED_GRACE: Duration = Duration::from_millis(25);
+
 /// Every member in `view` but this one.
 pub(crate) fn others(view: &View) -> impl Iterator<Item = &Member> {
     let unlisted = |primary: &&Member| primary.id != view.me.id && !view.peers.contains(primary);
@@ -57,7 +60,11 @@ impl Links {
         state.links.retain(|link| {
             let present = others(view).any(|it| *it == link.member);
             if !present || replaced.as_ref() == Some(&link.member) {
-                let grace = if present { REPLACED_GRACE } else { DROPPED_GRACE };
+                let grace = match present {
+                    _ if view.lapsed == Some(link.member.id) => LAPSED_GRACE,
+                    true => REPLACED_GRACE,
+                    false => DROPPED_GRACE,
+                };
                 let link = link.clone();
                 tokio::spawn(async move { link.challenge(grace).await });
             }
