@@ -19,7 +19,9 @@ help:
 test: tools lint unit e2e ## Run every check and test
 
 .PHONY: demo
-demo: tools image harness ## Cut the power to a primary's node on a local cluster
+demo: ## Cut the power to a primary's node on a local cluster
+	@e2e/install-tools --no-tests
+	@$(MAKE) image harness
 	@e2e/on-cluster target/debug/demo
 
 .PHONY: tools
