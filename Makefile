@@ -15,8 +15,14 @@ BUILDAH := buildah --root $(CURDIR)/target/buildah --runroot $(CURDIR)/target/bu
 help:
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 12
 
+# The outages take turns and mostly wait, so they get a cluster of their own beside the rest.
 .PHONY: test
-test: tools lint unit e2e ## Run every check and test
+test: tools lint image harness ## Run every check and test
+	@CLUSTER=$${CLUSTER:-understudy}-outages e2e/on-cluster $(MAKE) e2e-again ONLY=outage \
+		>target/outages.log 2>&1 & \
+	status=0; \
+	$(MAKE) unit && e2e/on-cluster $(MAKE) e2e-again ONLY='--skip outage' || status=1; \
+	wait $$! || status=1; cat target/outages.log; exit $$status
 
 .PHONY: demo
 demo: ## Cut the power to a primary's node on a local cluster
