@@ -61,3 +61,20 @@ async fn a_frozen_grpc_server_is_restarted_and_then_replaced() {
     site.successor("app", &old).await;
     assert!(site.kubectl(&format!("logs {}", old.name)).await.contains("the liveness probe"));
 }
+
+#[tokio::test]
+async fn a_pre_stop_hook_that_hangs_is_cut_short_before_the_successor_starts() {
+    let site = Site::shared("pre-stop").await;
+    let app = Specimen::stateful_set(&site, 2)
+        .container("lifecycle: {preStop: {exec: {command: [/specimen, hook, preStop]}}}")
+        .workload("spec: {template: {spec: {terminationGracePeriodSeconds: 6}}}")
+        .apply(&site)
+        .await;
+    let [old, new] = &site.healthy("app", 2).await[..] else { unreachable!() };
+    http::get(old.address(app.port), "/").await.unwrap();
+    app.tell("hang-preStop", true);
+    site.plugin("switchover app", "").await.unwrap();
+    assert_eq!(http::get(old.address(app.port), "/").await.unwrap(), new.name);
+    assert_eq!((app.events("preStop").len(), old.app()), (1, None));
+    app.assert_never_ran_twice();
+}

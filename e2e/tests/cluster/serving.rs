@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use tokio::time::sleep;
-use understudy_e2e::cluster::run;
+use understudy_e2e::cluster::{self, run};
 use understudy_e2e::{Member, Site, Specimen, http, secs, yaml};
 
 #[tokio::test]
@@ -32,6 +32,14 @@ async fn an_ordered_stateful_set_runs_the_app_once_and_then_writes_nothing() {
     }
     let shown = yaml(&site.plugin("status -o json", "").await.unwrap());
     assert_eq!(shown["items"][0]["live"][primary]["app"], "Running");
+    let everywhere = site.plugin("status -A --context c", "").await.unwrap();
+    assert!(everywhere.contains(&format!("{}/app: {primary} leads", site.namespace)));
+    site.plugin("status --context absent", "").await.unwrap_err();
+    site.plugin("status absent", "").await.unwrap_err();
+    let mut complete =
+        tokio::process::Command::new(cluster::path("target/debug/kubectl-understudy"));
+    complete.args(["__complete", "-n", &site.namespace, "switchover", ""]);
+    assert_eq!(run(&mut complete, "").await.unwrap().lines().next(), Some("app"));
 
     site.condition("app", "Redundant", "InSync").await;
     let versions = "get rg,lease,configmap,secret,service,pods \
