@@ -1,6 +1,7 @@
 //! The group's log, and the machines that live on it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::watch;
 use understudy_core::{Problem, Progress, Term};
@@ -16,6 +17,8 @@ use crate::kubernetes::Kubernetes;
 use crate::pod::Pod;
 use crate::reporter::Problems;
 use crate::{files, sessions};
+
+const DISK_PATIENCE: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
 pub(crate) struct Replication {
@@ -72,9 +75,27 @@ impl Replication {
 
     /// Commits all that is left, once the app has stopped.
     pub(crate) async fn hand_over(&self, term: Term) -> anyhow::Result<()> {
-        if let Some(files) = &self.files {
-            files.hand_over(term).await?;
+        let ship = async {
+            if let Some(files) = &self.files {
+                files.hand_over(term).await?;
+            }
+            Ok(self.log.hand_over(term).await?)
+        };
+        tokio::select! {
+            biased;
+            shipped = ship => shipped,
+            () = self.stuck() => anyhow::bail!("the log cannot be written"),
         }
-        Ok(self.log.hand_over(term).await?)
+    }
+
+    /// Resolves once it is no use waiting for a commit, because the log's disk keeps failing.
+    pub(crate) async fn stuck(&self) {
+        loop {
+            self.log.jammed().await;
+            tokio::time::sleep(DISK_PATIENCE).await;
+            if self.log.is_jammed() {
+                return;
+            }
+        }
     }
 }

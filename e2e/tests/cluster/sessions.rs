@@ -1,6 +1,8 @@
 //! Sessions, keys and locks over HTTP, as the pod's own containers use them.
 
 use std::convert::Infallible;
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
 
 use tokio::time::sleep;
 use understudy_crds::names::API_PORT;
@@ -15,7 +17,11 @@ struct Group {
 
 impl Group {
     async fn start(site: Site) -> Self {
-        Specimen::stateful_set(&site, 3).with_state_volume().await.apply(&site).await;
+        Self::of(Specimen::stateful_set(&site, 3).with_state_volume().await, site).await
+    }
+
+    async fn of(specimen: Specimen, site: Site) -> Self {
+        specimen.apply(&site).await;
         let mut relays = Vec::new();
         for number in 0..3 {
             relays.push(Relay::start(&site, &format!("app-{number}"), API_PORT).await);
@@ -133,4 +139,50 @@ async fn of_two_clients_of_a_member_that_is_cut_off_only_the_one_that_stays_expi
     writes_get(503).await;
     site.kubectl(r#"patch rg app --type=merge -p {"spec":{"minInSync":3}}"#).await;
     writes_get(200).await;
+}
+
+#[tokio::test]
+async fn a_primary_whose_log_rots_or_whose_disk_fills_gives_way_and_recovers_from_its_peers() {
+    let site = Site::shared("bad-disk").await;
+    let volumes = "[{name: shared, persistentVolumeClaim: {claimName: shared}}, \
+                   {name: state, emptyDir: {medium: Memory, sizeLimit: 16Mi}}]";
+    let specimen = Specimen::stateful_set(&site, 3).group("stateVolume: state");
+    // A primary that tried to ship its last changes for this long would fail the test.
+    let pod = format!("{{volumes: {volumes}, terminationGracePeriodSeconds: 120}}");
+    let pod = format!("spec: {{template: {{spec: {pod}}}}}");
+    let group = Group::of(specimen.workload(&pod), site).await;
+    let volume = |member: &Member| format!("/proc/{}/root/volumes/state", member.sidecar().0);
+    let log = |member: &Member| format!("{}/.understudy/state/log", volume(member));
+
+    let rotten = group.healthy().await.remove(0);
+    for key in 0..20 {
+        group.client(&rotten).call(&format!("PUT /v1/keys/{key}"), "kept").await.is(201);
+    }
+    let segment = format!("{}/0000000001/{:020}.log", log(&rotten), 1);
+    File::options().write(true).open(segment).unwrap().write_all_at(b"rot", 200).unwrap();
+    rotten.sidecar().kill();
+    group.site.successor("app", &rotten).await;
+    let full = group.healthy().await.remove(0);
+    assert_eq!(group.client(&rotten).call("GET /v1/keys/19?stale", "").await.text, "kept");
+    assert_ne!(fs::read_dir(format!("{}/set-aside", log(&rotten))).unwrap().count(), 0);
+
+    let (ballast, value) = (format!("{}/ballast", volume(&full)), "x".repeat(500_000));
+    fs::write(&ballast, vec![1; 16 << 20]).unwrap_err();
+    group.client(&full).call("PUT /v1/keys/doubtful", &value).await.is(503);
+    let heir = group.client(&group.site.successor("app", &full).await);
+    heir.call("PUT /v1/keys/large", &value).await.is(201);
+    let refused = group.client(&full).call("PUT /v1/keys/refused", "").await.is(503);
+    assert_eq!(refused.json()["error"], "Unavailable");
+    let session = heir.open("60s").await;
+    group.client(&full).call(&format!("PUT /v1/sessions/{session}"), "").await.is(503);
+    until("the member to leave the in-sync set, and say why", async || {
+        let status = group.site.status("app").await?;
+        let is_out = status.members.iter().any(|it| it.name == full.name && !it.in_sync);
+        let is_told = status.conditions.iter().any(|it| it.message.contains("write the log"));
+        (is_out && is_told).then_some(())
+    })
+    .await;
+    fs::remove_file(ballast).unwrap();
+    group.healthy().await;
+    assert!(group.client(&full).call("GET /v1/keys/large", "").await.text == value);
 }

@@ -126,6 +126,16 @@ impl Log {
         self.shared.state().replica.short
     }
 
+    /// Whether entries wait for a disk that refuses them. Meanwhile this member commits nothing.
+    pub fn is_jammed(&self) -> bool {
+        self.shared.state().is_jammed()
+    }
+
+    /// Resolves once the log [`is_jammed`](Self::is_jammed).
+    pub async fn jammed(&self) {
+        self.shared.until(State::is_jammed).await;
+    }
+
     /// The size of the snapshot and of the entries that are kept beside it.
     pub fn disk_bytes(&self) -> u64 {
         let checkpoint = &self.shared.state().checkpoint;

@@ -13,6 +13,7 @@ use understudy_peer::Network;
 use crate::checkpoint::Checkpoint;
 use crate::disk::{Disk, aside};
 use crate::lanes::Cursor;
+use crate::writer::WRITE;
 use crate::{Entry, Index, Lane, Machine, Replica, Role};
 
 pub(crate) type Machines = Arc<BTreeMap<Lane, Arc<dyn Machine>>>;
@@ -35,6 +36,10 @@ pub(crate) struct State {
 }
 
 impl State {
+    pub(crate) fn is_jammed(&self) -> bool {
+        self.failures.contains_key(WRITE) && self.replica.ledger.durable() < self.replica.last()
+    }
+
     /// How far every machine has come.
     pub(crate) fn applied(&self) -> Index {
         self.cursors.values().map(Cursor::applied).fold(self.replica.commit(), Index::min)

@@ -11,6 +11,7 @@ use crate::shared::{Shared, State, blocking};
 
 /// How long the mark may trail when no batch comes to carry it.
 const MARK_DELAY: Duration = Duration::from_millis(20);
+pub(crate) const WRITE: &str = "write the log";
 
 pub(crate) async fn run(shared: Arc<Shared>) {
     let has_batch = |state: &State| state.replica.ledger.durable() < state.replica.last();
@@ -22,7 +23,7 @@ pub(crate) async fn run(shared: Arc<Shared>) {
             () = shared.until(has_batch) => {}
             () = sleep(MARK_DELAY) => {}
         }
-        marked = shared.persist("write the log", || write(&shared)).await;
+        marked = shared.persist(WRITE, || write(&shared)).await;
     }
 }
 

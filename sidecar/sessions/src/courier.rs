@@ -90,7 +90,7 @@ impl Inner {
                 role = *roles.borrow_and_update();
                 courier.outbox.lock().rewind();
             }
-            let taken = takes_writes(role) && !self.log.is_short();
+            let taken = takes_writes(role) && !self.log.is_short() && !self.log.is_jammed();
             courier.note_orphaned(!taken);
             while taken && let Some(proposal) = self.next_proposal() {
                 match role {

@@ -60,6 +60,10 @@ impl Pulse {
 impl Sessions {
     /// On success, the session lasts for at least its timeout from when this was called.
     pub async fn heartbeat(&self, session: SessionId) -> Result<(), Trouble> {
+        // A client that can hear of no change must not keep its locks, or be given one.
+        if self.log().is_jammed() {
+            return Err(Trouble::Unavailable);
+        }
         self.patiently(async {
             for retry in 0.. {
                 let (commit, counted) = self.0.ping(Some(session)).await?;
@@ -88,9 +92,11 @@ impl Sessions {
         self.patiently(self.0.catch_up()).await
     }
 
-    /// Whether this member is connected to a primary, or may act as one.
+    /// Whether this member is connected to a primary, or may act as one, and can store its entries.
     pub fn has_primary(&self) -> bool {
-        match *self.log().role().borrow() {
+        let role = *self.log().role().borrow();
+        match role {
+            _ if self.log().is_jammed() => false,
             Role::Adrift => false,
             Role::Primary { term, .. } => self.log().is_mandated(term),
             Role::Follower { .. } => true,

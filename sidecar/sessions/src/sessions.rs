@@ -37,7 +37,10 @@ impl Default for Config {
 pub enum Trouble {
     #[error(transparent)]
     Refused(#[from] Failure),
-    #[error("the group has no primary, or too few members in sync; nothing was changed")]
+    #[error(
+        "there is no primary, too few members are in sync, or this member's disk is failing; \
+         nothing was changed"
+    )]
     Unavailable,
     #[error("the group did not confirm the change in time; it may or may not take effect")]
     InDoubt,

@@ -114,6 +114,7 @@ impl Inner {
             // While nothing commits, a client that has lost its connection cannot resume.
             let hearing = now - goal.1 < Expiry::LAPSE
                 && now >= reachable_from
+                && !self.log.is_jammed()
                 && matches!(*self.log.role().borrow(), Role::Primary { open: true, .. })
                 && self.log.is_mandated(term);
             let polled = self

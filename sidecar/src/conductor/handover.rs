@@ -40,7 +40,12 @@ impl Conductor {
                 mood.temper.strike(Instant::now());
             }
         });
-        self.proxy.drain(self.drain_deadline()).await;
+        // A reply that is held for a commit would use up the whole drain.
+        tokio::select! {
+            biased;
+            _ = self.proxy.drain(self.drain_deadline()) => {}
+            () = self.replication.stuck() => {}
+        }
 
         // A stopped app can tell no position and send no data, so it is waited for while it runs.
         // One that was only demoted may have taken writes of its own until then.
