@@ -2,6 +2,7 @@
 
 mod dial;
 mod fence;
+mod http1;
 mod opening;
 mod pool;
 mod tunnel;
@@ -13,7 +14,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use fence::Fence;
 use futures::future::join_all;
-use http::StatusCode;
+use http1::Answer;
 use hyper::body::Body as _;
 use opening::{Office, Opening};
 use parking_lot::Mutex;
@@ -161,13 +162,18 @@ impl App {
         } else {
             let upgrading = headers::restore_upgrade(request.headers_mut());
             let inbound = upgrading.then(|| std::mem::take(request.body_mut()));
-            let (mut reply, reads) = pool.send(request, &opening).await?;
-            let reply = if reply.status() == StatusCode::SWITCHING_PROTOCOLS {
-                let inbound = inbound.ok_or(Failure::Reset)?;
-                Box::pin(tunnel::switch(reply, inbound, &opening)).await?
-            } else {
-                headers::strip_hop_by_hop(reply.headers_mut());
-                reply
+            let (answer, reads) = pool.send(request, &opening).await?;
+            let reply = match answer {
+                Answer::Reply(mut reply) => {
+                    headers::strip_hop_by_hop(reply.headers_mut());
+                    reply
+                }
+                Answer::Switch(switch) => {
+                    let (reply, socket, first) = *switch;
+                    let body =
+                        tunnel::open(socket, first, inbound.ok_or(Failure::Reset)?, &opening);
+                    tunnel::switched(reply, body)?
+                }
             };
             let (head, body) = reply.into_parts();
             (head, body, Fence::outbound(&opening, reads, patience))

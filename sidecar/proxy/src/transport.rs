@@ -1,7 +1,8 @@
-//! What the connections to the app and to other members have in common.
+//! What the connections to clients, to the app and to other members have in common.
 
 use std::error::Error;
-use std::io::{self, IoSlice};
+use std::future::poll_fn;
+use std::io::{self, IoSlice, Write};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -10,7 +11,10 @@ use std::task::{Context, Poll, ready};
 use futures::FutureExt;
 use futures::future::select;
 use hyper::client::conn::TrySendError;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use nix::libc::MSG_NOSIGNAL;
+use socket2::SockRef;
+use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
+use tokio::net::TcpStream;
 use tokio_util::sync::CancellationToken;
 
 use crate::balance::Share;
@@ -25,6 +29,7 @@ pub(crate) const MAX_READ_BYTES: usize = 256 * 1024;
 pub(crate) const STREAM_WINDOW: u32 = 256 * 1024;
 /// For a connection that many clients share: so wide that stalled streams cannot starve the rest.
 pub(crate) const SHARED_WINDOW: u32 = 1 << 30;
+const JOINED_BYTES: usize = 1024;
 
 /// Spawns tasks that end when the token is cancelled, which closes their connections.
 #[derive(Clone, Default)]
@@ -54,6 +59,45 @@ pub(crate) fn http2_failure(error: &TrySendError<Request>) -> Failure {
             }
     });
     if turned_away || error.message().is_some() { Failure::Refused } else { Failure::Reset }
+}
+
+/// Writes `slices` with one `send`. Copying a small head and body together costs less than the
+/// kernel's handling of a vector, and `writev` would add a pass through the file layer.
+pub(crate) fn poll_send(
+    socket: &TcpStream,
+    cx: &mut Context<'_>,
+    slices: &[IoSlice<'_>],
+) -> Poll<io::Result<usize>> {
+    let send = || match slices {
+        [only] => SockRef::from(socket).send_with_flags(only, MSG_NOSIGNAL),
+        _ if slices.iter().map(|slice| slice.len()).sum::<usize>() <= JOINED_BYTES => {
+            let mut joined = [0; JOINED_BYTES];
+            let length = joined.as_mut_slice().write_vectored(slices)?;
+            SockRef::from(socket).send_with_flags(&joined[..length], MSG_NOSIGNAL)
+        }
+        _ => SockRef::from(socket).send_vectored_with_flags(slices, MSG_NOSIGNAL),
+    };
+    loop {
+        match socket.try_io(Interest::WRITABLE, send) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                ready!(socket.poll_write_ready(cx))?;
+            }
+            sent => return Poll::Ready(sent),
+        }
+    }
+}
+
+pub(crate) async fn send_all<const N: usize>(
+    socket: &TcpStream,
+    parts: [&[u8]; N],
+) -> io::Result<()> {
+    let mut slices = parts.map(IoSlice::new);
+    let mut left = &mut slices[..];
+    while left.iter().any(|slice| !slice.is_empty()) {
+        let sent = poll_fn(|cx| poll_send(socket, cx, left)).await?;
+        IoSlice::advance_slices(&mut left, sent);
+    }
+    Ok(())
 }
 
 /// How many reads a connection has completed, which shows whether anything new has come.

@@ -32,7 +32,7 @@ pub(super) struct Office {
 pub(super) struct Opening {
     office: OnceLock<Office>,
     /// One for each port.
-    pub pools: Vec<Arc<Pool>>,
+    pub pools: Vec<Pool>,
     /// Asks streams to end.
     pub retiring: CancellationToken,
     /// Owns every connection to the app.
@@ -61,7 +61,7 @@ impl Opening {
             office: office.map(OnceLock::from).unwrap_or_default(),
             pools: ports
                 .iter()
-                .map(|port| Pool::new(port, pod_ip, scope.clone(), sockets.clone()).into())
+                .map(|port| Pool::new(port, pod_ip, scope.clone(), sockets.clone()))
                 .collect(),
             retiring: CancellationToken::new(),
             scope,
@@ -115,6 +115,7 @@ impl Opening {
 
     pub(super) fn close(&self) {
         self.closed.store(true, Release);
+        self.pools.iter().for_each(Pool::close_idle);
         self.scope.0.cancel();
     }
 

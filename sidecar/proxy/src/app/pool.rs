@@ -6,32 +6,28 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures::FutureExt;
-use http::header::{HOST, TRANSFER_ENCODING};
+use http::Uri;
+use http::header::HOST;
 use http::uri::{Authority, Scheme};
-use http::{HeaderValue, Uri, Version};
-use hyper::body::Body as _;
-use hyper::client::conn::{http1, http2};
+use hyper::client::conn::http2;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tokio::net::TcpStream;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 use tracing::debug;
 use understudy_core::Instant;
 
 use super::dial::Dialer;
+use super::http1::{Answer, Connection, Idle};
 use super::opening::Opening;
 use crate::balance::{Share, Tally};
-use crate::message::{Body, Failure, Reply, Request, boxed, counted, headers};
+use crate::message::{Body, Failure, Request, counted};
 use crate::sockets::Sockets;
 use crate::transport::{
-    MAX_HEAD_BYTES, MAX_READ_BYTES, Reads, SHARED_WINDOW, STREAM_WINDOW, Scope, Upstream,
-    http2_failure,
+    MAX_HEAD_BYTES, Reads, SHARED_WINDOW, STREAM_WINDOW, Scope, Upstream, http2_failure,
 };
 use crate::{Port, Protocol};
 
-/// An idle connection is closed after one to two of these, before any common server would close
-/// it just as a request is written.
-const IDLE_SWEEP: Duration = Duration::from_millis(400);
 /// Long enough for the kernel to repeat a SYN that the app's full backlog dropped.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// An app that has refused a connection is not asked again for this long.
@@ -44,21 +40,8 @@ pub(super) struct Pool {
     scope: Scope,
     sockets: Arc<Sockets>,
     down_until: Mutex<Instant>,
-    http1: Mutex<Kept>,
+    http1: Arc<Idle>,
     http2: tokio::sync::Mutex<Vec<Http2>>,
-}
-
-#[derive(Default)]
-struct Kept {
-    /// The most recently used is last. One whose reply is still streaming is here, but not ready.
-    connections: Vec<Http1>,
-    sweeping: bool,
-}
-
-struct Http1 {
-    sender: http1::SendRequest<Body>,
-    reads: Reads,
-    seen_idle: bool,
 }
 
 struct Http2 {
@@ -73,10 +56,10 @@ impl Pool {
         Self {
             dialer: Dialer::new(port, pod_ip),
             protocol: port.protocol,
+            http1: Idle::new(scope.clone()),
             scope,
             sockets,
             down_until: Mutex::default(),
-            http1: Mutex::default(),
             http2: tokio::sync::Mutex::default(),
         }
     }
@@ -102,94 +85,40 @@ impl Pool {
         })
     }
 
+    /// Closes the idle connections in good order, before the end of the scope resets the rest.
+    pub(super) fn close_idle(&self) {
+        self.http1.clear();
+    }
+
     /// Returns the head of the reply, and the reads of the connection that it came on.
     pub(super) async fn send(
-        self: &Arc<Self>,
-        mut request: Request,
+        &self,
+        request: Request,
         opening: &Opening,
-    ) -> Result<(Reply, Reads), Failure> {
+    ) -> Result<(Answer, Reads), Failure> {
         if self.protocol == Protocol::Grpc {
             return Box::pin(self.send_http2(request, opening)).await;
         }
-        // Left alone, hyper would drop the body of a GET that has no length.
-        if !request.body().is_end_stream() && headers::content_length(request.headers()).is_none() {
-            request.headers_mut().insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
-        }
-        *request.version_mut() = Version::HTTP_11;
-        let private = headers::authenticates_connection(request.headers());
-        loop {
-            let (mut connection, reused) = match self.take_ready() {
-                Some(connection) => (connection, true),
-                None => (Box::pin(self.connect_http1(opening)).await?, false),
-            };
-            match connection.sender.try_send_request(request).await {
-                Ok(reply) => {
-                    let reads = connection.reads.clone();
-                    if !private {
-                        self.keep(connection);
-                    }
-                    return Ok((reply.map(boxed), reads));
-                }
-                Err(mut error) => match error.take_message() {
-                    Some(unsent) if reused => request = unsent,
-                    Some(_) => return Err(Failure::Unreachable),
-                    None => {
-                        debug!(error = ?error.error(), "the app gave no reply");
-                        return Err(Failure::Reset);
-                    }
-                },
-            }
-        }
+        let connection = match self.http1.take() {
+            Some(connection) => connection,
+            None => Box::pin(self.connect_http1(opening)).await?,
+        };
+        let reads = connection.reads();
+        let answer = connection.send(request, &self.http1).await;
+        let answer = answer.inspect_err(|error| debug!(%error, "the app gave no reply"));
+        Ok((answer.map_err(|_| Failure::Reset)?, reads))
     }
 
-    fn take_ready(&self) -> Option<Http1> {
-        let connections = &mut self.http1.lock().connections;
-        let index = connections.iter().rposition(|connection| connection.sender.is_ready())?;
-        Some(connections.remove(index))
-    }
-
-    fn keep(self: &Arc<Self>, connection: Http1) {
-        let mut kept = self.http1.lock();
-        if !connection.sender.is_closed() {
-            kept.connections.push(Http1 { seen_idle: false, ..connection });
-        }
-        if !std::mem::replace(&mut kept.sweeping, true) {
-            self.scope.spawn(self.clone().sweep());
-        }
-    }
-
-    /// Runs only while there are connections, so that an idle proxy never wakes.
-    async fn sweep(self: Arc<Self>) {
-        loop {
-            sleep(IDLE_SWEEP).await;
-            let mut kept = self.http1.lock();
-            // One that is still streaming finishes its reply and then closes.
-            kept.connections.retain_mut(|it| !std::mem::replace(&mut it.seen_idle, true));
-            kept.sweeping = !kept.connections.is_empty();
-            if !kept.sweeping {
-                return;
-            }
-        }
-    }
-
-    async fn connect_http1(&self, opening: &Opening) -> Result<Http1, Failure> {
+    async fn connect_http1(&self, opening: &Opening) -> Result<Box<Connection>, Failure> {
         let socket = self.connect().await?;
-        let (reads, io) = (socket.reads.clone(), TokioIo::new(socket));
-        let mut builder = http1::Builder::new();
-        builder.max_buf_size(MAX_READ_BYTES).max_header_size(MAX_HEAD_BYTES as usize);
-        let (sender, driver) = builder.handshake(io).await.map_err(|_| Failure::Unreachable)?;
-        self.scope.spawn(driver.with_upgrades());
-        opening
-            .may_act()
-            .then_some(Http1 { sender, reads, seen_idle: false })
-            .ok_or(Failure::Refused)
+        opening.may_act().then(|| Connection::new(socket, &self.scope)).ok_or(Failure::Refused)
     }
 
     async fn send_http2(
         &self,
         mut request: Request,
         opening: &Opening,
-    ) -> Result<(Reply, Reads), Failure> {
+    ) -> Result<(Answer, Reads), Failure> {
         let host = request.headers_mut().remove(HOST);
         let host = host.and_then(|host| Authority::from_maybe_shared(host).ok());
         let mut uri = request.uri().clone().into_parts();
@@ -202,7 +131,7 @@ impl Pool {
             return Err(Failure::Refused);
         }
         let reply = sender.try_send_request(request).await.map_err(|it| http2_failure(&it))?;
-        Ok((reply.map(|body| counted(body, place)), reads))
+        Ok((Answer::Reply(reply.map(|body| counted(body, place))), reads))
     }
 
     /// A place on the first connection that has one. Clients that had connections of their own

@@ -6,7 +6,6 @@ use std::pin::pin;
 use bytes::Bytes;
 use http::StatusCode;
 use http::header::UPGRADE;
-use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 use tokio::net::tcp::OwnedWriteHalf;
 use tokio_util::sync::CancellationToken;
@@ -61,22 +60,15 @@ async fn finish(
     }
 }
 
-/// Completes the upgrade that `reply` agrees to.
-pub(super) async fn switch(
-    mut reply: Reply,
-    inbound: Body,
-    opening: &Opening,
-) -> Result<Reply, Failure> {
+/// Puts the app's 101 into the proxy's own form, with `body` as what follows it.
+pub(super) fn switched(mut reply: Reply, body: Body) -> Result<Reply, Failure> {
     let protocol = reply.headers().get(UPGRADE).cloned().ok_or(Failure::Reset)?;
-    let upgraded = hyper::upgrade::on(&mut reply).await.map_err(|_| Failure::Reset)?;
-    let parts = upgraded.downcast::<TokioIo<Upstream<TcpStream>>>().map_err(|_| Failure::Reset)?;
-
     *reply.status_mut() = StatusCode::OK;
     reply.extensions_mut().clear();
     headers::strip_hop_by_hop(reply.headers_mut());
     reply.headers_mut().remove(http::header::CONTENT_LENGTH);
     reply.headers_mut().insert(headers::UPGRADE, protocol);
-    Ok(reply.map(|_| open(parts.io.into_inner(), parts.read_buf, inbound, opening)))
+    Ok(reply.map(|_| body))
 }
 
 /// Resets the connection if it is dropped unfinished. The reading half may be stuck with a slow

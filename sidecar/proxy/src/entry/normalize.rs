@@ -1,8 +1,6 @@
 use std::net::IpAddr;
 
-use http::header::{
-    CONNECTION, COOKIE, EXPECT, Entry, FORWARDED, HOST, TE, TRANSFER_ENCODING, UPGRADE,
-};
+use http::header::{CONNECTION, COOKIE, EXPECT, Entry, FORWARDED, HOST, TE, UPGRADE};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri, Version};
 use hyper::body::Body as _;
 
@@ -58,10 +56,7 @@ pub(super) fn normalize(
     request.extensions_mut().clear();
 
     let fields = request.headers_mut();
-    let mut codings = fields.get_all(TRANSFER_ENCODING).iter();
-    if codings.next().is_some_and(|first| !first.as_bytes().eq_ignore_ascii_case(b"chunked"))
-        || codings.next().is_some()
-    {
+    if !headers::is_plainly_framed(fields) {
         return Err(Rejection::TransferCoding);
     }
     // After a switch to h2c, further requests would reach the app without being routed.

@@ -1,24 +1,24 @@
-use std::io::{self, IoSlice, Write};
+use std::io::{self, IoSlice};
 use std::net::Shutdown;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
-use nix::libc::MSG_NOSIGNAL;
 use nix::sys::socket::{getsockopt, setsockopt};
 use nix::{getsockopt_impl, libc, setsockopt_impl, sockopt_impl};
 use socket2::{SockRef, TcpKeepalive};
-use tokio::io::{AsyncWrite, Interest};
+use tokio::io::AsyncWrite;
 use tokio::net::TcpStream;
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::time::{Instant, sleep, timeout};
 
+use crate::transport::poll_send;
+
 /// A closing client is listened to until it has been quiet this long, and at most ten times that.
 const LINGER: Duration = Duration::from_millis(500);
 const RECHECK: Duration = Duration::from_millis(250);
-const JOINED_BYTES: usize = 1024;
 
 const TCP_RTO_MAX_MS: libc::c_int = 44;
 const TCP_CLOSE: u8 = 7;
@@ -106,32 +106,6 @@ impl ClientSocket {
 
     fn tcp(&self) -> &TcpStream {
         self.0.half.as_ref()
-    }
-}
-
-/// Writes `slices` with one `send`. Copying a small head and body together costs less than the
-/// kernel's handling of a vector, and `writev` would add a pass through the file layer.
-fn poll_send(
-    socket: &TcpStream,
-    cx: &mut Context<'_>,
-    slices: &[IoSlice<'_>],
-) -> Poll<io::Result<usize>> {
-    let send = || match slices {
-        [only] => SockRef::from(socket).send_with_flags(only, MSG_NOSIGNAL),
-        _ if slices.iter().map(|slice| slice.len()).sum::<usize>() <= JOINED_BYTES => {
-            let mut joined = [0; JOINED_BYTES];
-            let length = joined.as_mut_slice().write_vectored(slices)?;
-            SockRef::from(socket).send_with_flags(&joined[..length], MSG_NOSIGNAL)
-        }
-        _ => SockRef::from(socket).send_vectored_with_flags(slices, MSG_NOSIGNAL),
-    };
-    loop {
-        match socket.try_io(Interest::WRITABLE, send) {
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                ready!(socket.poll_write_ready(cx))?;
-            }
-            sent => return Poll::Ready(sent),
-        }
     }
 }
 

@@ -213,7 +213,7 @@ async fn a_message_that_is_cut_short_never_looks_complete_in_either_direction() 
         read_head(&mut socket).await;
         soon(socket.read_exact(&mut [0; "1\r\nx\r\n".len()])).await.unwrap();
         drop(client);
-        assert_eq!(read_rest(&mut socket).await, "");
+        soon(socket.read(&mut [0])).await.unwrap_err();
         stays_pending(app.accept()).await;
     }
 }
@@ -328,4 +328,43 @@ async fn open_streams_of_other_clients_do_not_use_up_the_apps_limit_for_one_conn
         }
     }
     assert_eq!(group[0].app.connections(), 3);
+}
+
+#[tokio::test]
+async fn an_upload_keeps_only_the_trailers_that_it_announced_and_that_repeat_no_header() {
+    let group = Group::start(1).await;
+    let app = group[0].impersonate_app().await;
+    let upload = "POST / HTTP/1.1\r\nHost: a\r\nTrailer: sum, host\r\nTransfer-Encoding: chunked\r\n\r\n\
+                  1\r\nx\r\n0\r\nsum: 1\r\nhost: b\r\nother: 2\r\n\r\n";
+    let _client = group[0].say(upload).await;
+    let mut socket = soon(app.accept()).await.unwrap().0;
+    read_head(&mut socket).await;
+    assert_eq!(read_head(&mut socket).await, "1\r\nx\r\n0\r\nsum: 1\r\n\r\n");
+}
+
+#[tokio::test]
+async fn an_upload_goes_on_after_an_early_success() {
+    let group = Group::start(1).await;
+    let app = group[0].impersonate_app().await;
+    let mut client = group[0].say("POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 4\r\n\r\n").await;
+    let mut socket = soon(app.accept()).await.unwrap().0;
+    read_head(&mut socket).await;
+    socket.write_all(b"HTTP/1.1 202 Fine By Me\r\ncontent-length: 0\r\n\r\n").await.unwrap();
+    assert!(read_head(&mut client).await.starts_with("HTTP/1.1 202 Fine By Me"));
+    client.write_all(b"late").await.unwrap();
+    assert_eq!(read_rest(&mut socket).await, "late");
+}
+
+#[tokio::test]
+async fn what_an_app_sends_beyond_its_reply_never_answers_the_next_client() {
+    let group = Group::start(1).await;
+    let app = group[0].impersonate_app().await;
+    let reply = group[0].send(get("/"));
+    let mut socket = soon(app.accept()).await.unwrap().0;
+    read_head(&mut socket).await;
+    socket.write_all(&b"HTTP/1.1 204 No Content\r\n\r\n".repeat(2)).await.unwrap();
+    assert_eq!(reply.await.unwrap().status(), 204);
+    drop(app);
+    group[0].app.restart();
+    assert_eq!(app_of(&group[0].call(get("/")).await), 0);
 }
