@@ -118,7 +118,8 @@ spec:
                     description: >-
                       Retries of attempts that reached the app, as a share of a member's requests
                       over the last 5 to 10 seconds. Unless it is 0, 20 retries are allowed in that time
-                      however few they are.
+                      however few they are, and the requests that were in flight at a member that is
+                      gone need none of it.
                     format: uint32
                     maximum: 1000.0
                     minimum: 0.0

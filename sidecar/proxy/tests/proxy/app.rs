@@ -96,6 +96,10 @@ impl App {
         self.0.seen.lock().unwrap().clone()
     }
 
+    pub(crate) fn deliveries(&self) -> usize {
+        self.0.seen.lock().unwrap().len()
+    }
+
     pub(crate) fn forget(&self) {
         self.0.seen.lock().unwrap().clear();
     }

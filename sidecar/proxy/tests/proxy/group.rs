@@ -134,7 +134,7 @@ impl Group {
 
     /// How many requests each app has had.
     pub(crate) fn deliveries(&self) -> Vec<usize> {
-        self.pods.iter().map(|pod| pod.app.seen().len()).collect()
+        self.pods.iter().map(|pod| pod.app.deliveries()).collect()
     }
 }
 
