@@ -27,7 +27,7 @@ async fn long_no_confirmed_write_is_lost_in_a_hundred_faults() {
 #[ignore = "the control for the test above"]
 async fn long_with_local_acknowledgement_a_power_cut_loses_writes() {
     let site = Site::exclusive("control").await;
-    assert!(writes_lost(&site, "acknowledge: Local", &[Fault::PowerCut]).await > 0);
+    assert!(writes_lost(&site, "acknowledge: Local", &[Fault::PowerCut; 20]).await > 0);
 }
 
 #[tokio::test]

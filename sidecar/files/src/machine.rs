@@ -2,6 +2,7 @@
 
 use std::io::{self, Read, Write};
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::executor::block_on;
 use futures::future::BoxFuture;
@@ -9,6 +10,11 @@ use understudy_log::{Entry, Index, Lane, Machine, Source};
 
 use crate::change::{FORMAT, Part};
 use crate::shared::{Shared, lock};
+
+/// After a small batch, a replica lets the next gather for this long. Entries are safe once they
+/// are in its log, and applying each by itself would take time from acknowledging the next.
+const GATHERING: Duration = Duration::from_millis(10);
+const FEW_BYTES: usize = 128 << 10;
 
 pub(crate) struct FilesMachine(pub(crate) Arc<Shared>);
 
@@ -19,8 +25,13 @@ impl Machine for FilesMachine {
             if entries.iter().all(|entry| self.0.gate.is_own(entry.epoch.term)) {
                 return;
             }
-            let _applying = self.0.applying.lock().await;
+            let few = entries.iter().map(|entry| entry.data.len()).sum::<usize>() < FEW_BYTES;
+            let applying = self.0.applying.lock().await;
             let _ = self.0.call(move |engine| engine.apply(&entries)).await;
+            drop(applying);
+            if few {
+                tokio::time::sleep(GATHERING).await;
+            }
         })
     }
 
