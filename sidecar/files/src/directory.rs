@@ -217,13 +217,7 @@ impl Directory {
             allowed(fs::chownat(self, name, Some(user), Some(group), AtFlags::SYMLINK_NOFOLLOW))?;
         }
         if status.meta.modified != meta.modified {
-            let times = Timestamps {
-                last_access: Timespec { tv_sec: 0, tv_nsec: UTIME_OMIT },
-                last_modification: Timespec {
-                    tv_sec: meta.modified.0,
-                    tv_nsec: meta.modified.1.into(),
-                },
-            };
+            let times = timestamps(meta.modified);
             allowed(fs::utimensat(self, name, &times, AtFlags::SYMLINK_NOFOLLOW))?;
         }
         if status.kind != FileType::Symlink
@@ -253,6 +247,13 @@ impl Directory {
 impl AsFd for Directory {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
+    }
+}
+
+pub(crate) fn timestamps((seconds, nanoseconds): (i64, u32)) -> Timestamps {
+    Timestamps {
+        last_access: Timespec { tv_sec: 0, tv_nsec: UTIME_OMIT },
+        last_modification: Timespec { tv_sec: seconds, tv_nsec: nanoseconds.into() },
     }
 }
 

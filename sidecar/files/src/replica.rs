@@ -18,6 +18,7 @@ use self::fill::Fill;
 pub(crate) use self::fill::write_manifest;
 pub(crate) use self::intend::{Occasion, publish};
 pub(crate) use self::publish::carry_out;
+use crate::blocks::{Run, sum};
 use crate::change::{Change, Content, Kind, Part, Position, Stamp};
 use crate::error::Result;
 use crate::index::{Index, Name, Object, Stage};
@@ -167,7 +168,7 @@ impl Replica {
             let mut spool = Spool { file: file?, stamp: part.stamp, parts: part.number + 1 };
             records::append_encoded(&mut spool.file, changes)?;
             self.spool = Some(spool);
-            return Ok(());
+            return if own { Ok(()) } else { stage_new_files(store, changes) };
         }
 
         let earlier = spool.map(|spool| records::read(spool.file)).transpose()?;
@@ -205,16 +206,25 @@ impl Replica {
         match change {
             Change::Write { id, version, content, settled } => {
                 let known = store.index.object(Some(id))?;
+                let is_new = known.is_none();
                 let mut object = known.unwrap_or_else(|| Object::new(id, version.clone()));
                 let was_missing = object.is_missing();
+                let staged_early = object.staged
+                    && object.version == version
+                    && !(was_missing || self.tainted)
+                    && matches!(content, Content::Inline(_));
                 if own {
                     object.version = version;
                     recall(store, &mut object, content)?;
-                } else {
+                } else if !staged_early {
                     stage::write(store, &mut object, version, content, self.fill.fresh_blocks(id))?;
                 }
-                store.index.put(&object)?;
-                store.index.mark_names(id, stage, settled)?;
+                if own || !staged_early {
+                    store.index.put(&object)?;
+                }
+                if !is_new {
+                    store.index.mark_names(id, stage, settled)?;
+                }
                 if settled || was_missing {
                     self.publish_at = self.publish_at.min(self.rested_at);
                 }
@@ -287,6 +297,27 @@ impl Replica {
         }
         Ok(())
     }
+}
+
+/// Does the slowest part of a long cut while the primary is still reading the rest. Until the cut
+/// ends these files have no names, so they change nothing, and are swept away if it never does.
+fn stage_new_files(store: &mut Store, changes: &[u8]) -> Result {
+    for change in postcard::from_bytes::<Vec<Change>>(changes)? {
+        let Change::Write { id, version, content: Content::Inline(runs), .. } = change else {
+            continue;
+        };
+        let Some(layout) = version.layout() else { continue };
+        let add = |digest, run: &Run| sum(digest, &layout.hashes(run.blocks(), &run.data));
+        // Otherwise it is an edit, perhaps of a file that this cut has brought as a parcel.
+        let is_whole = runs.iter().fold(0, add) == version.digest;
+        if is_whole && store.index.object(Some(id))?.is_none() {
+            let mut object = Object::new(id, version.clone());
+            stage::write(store, &mut object, version, Content::Inline(runs), None)?;
+            store.index.put(&object)?;
+            store.index.orphan(id)?;
+        }
+    }
+    Ok(())
 }
 
 fn clear_below(index: &Index, path: &FilePath, own: bool) -> Result {

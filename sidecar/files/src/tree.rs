@@ -59,6 +59,8 @@ impl Root {
                  make it writable for the app's runAsUser, for instance with fsGroup"
             ))
         })?;
+        // Staged files have their own modes, but not the protection of their directories'.
+        let _ = rustix::fs::fchmod(&staged, rustix::fs::Mode::RWXU);
         let (id, delays) = (RootId(hash(path.as_bytes(), 0) as u32), config.delays);
         let volume_path = config.volume.canonicalize()?;
         Ok(Self { id, path, delays, volume, volume_path, staged, parcels, inside, exclude })

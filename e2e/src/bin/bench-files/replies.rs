@@ -120,6 +120,8 @@ pub(crate) async fn run() {
         grow(app, size).await;
     }
     crate::tree::settle(&primary.data("")).await;
+    // The peak counts from here.
+    fs::write(format!("/proc/{}/clear_refs", primary.sidecar().0), "5").unwrap();
     let [alone, small, large] = speeds(apps).await;
     let (mut held, mut unheld) = (Vec::new(), Vec::new());
     for _ in 0..ROUNDS {

@@ -86,9 +86,20 @@ impl Index {
     /// Points `name` at another object, or at none. The one that it led to may now be an orphan.
     pub(crate) fn repoint(&self, name: &mut Name, object: Option<ObjectId>) -> Result {
         if let Some(former) = std::mem::replace(&mut name.object, object) {
-            self.run("INSERT OR IGNORE INTO orphans VALUES (?)", [former])?;
+            self.orphan(former)?;
         }
         self.put_name(name)
+    }
+
+    /// The next sweep drops the object, unless it has a name by then.
+    pub(crate) fn orphan(&self, id: ObjectId) -> Result {
+        self.run("INSERT OR IGNORE INTO orphans VALUES (?)", [id])
+    }
+
+    pub(crate) fn set_stage(&self, path: &FilePath, stage: Stage) -> Result {
+        let (parent, name) = path.split();
+        let sql = "UPDATE names SET stage = ? WHERE parent = ? AND name = ?";
+        self.run(sql, (stage as u8, parent, name))
     }
 
     pub(crate) fn children(&self, directory: &FilePath) -> Result<Vec<Name>> {

@@ -90,7 +90,7 @@ impl Index {
                 self.all("SELECT id FROM orphans LIMIT ?", [PAGE as u32], |row| row.get(0))?;
             let Some(&last) = ids.last() else { return Ok(()) };
             for id in ids {
-                if self.names_of(id)?.is_empty()
+                if self.one("SELECT 1 FROM names WHERE object = ?", [id], |_| Ok(()))?.is_none()
                     && let Some(object) = self.object(Some(id))?
                 {
                     self.outdate(id)?;
@@ -116,7 +116,9 @@ impl Index {
         first: u64,
         new: &[Hash],
     ) -> Result<Vec<Hash>> {
-        let mut row = self.hash_row(object.id, first)?;
+        let empty = object.held == 0;
+        let mut row =
+            if empty { [0; SPAN_BLOCKS as usize] } else { self.hash_row(object.id, first)? };
         let slots = &mut row[within_row(&(first..first + new.len() as u64))];
         let old = slots.to_vec();
         if old != new {

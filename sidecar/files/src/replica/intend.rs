@@ -97,7 +97,7 @@ fn intend(store: &mut Store, path: &FilePath, occasion: Occasion) -> Result<bool
             }
         }
     }
-    store.index.put_name(&Name { stage: Stage::Publishing, ..name })?;
+    store.index.set_stage(path, Stage::Publishing)?;
     Ok(true)
 }
 

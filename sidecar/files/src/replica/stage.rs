@@ -6,11 +6,12 @@
 use std::collections::BTreeSet;
 use std::fs::File;
 
-use rustix::fs::{Advice, OFlags, fadvise};
+use rustix::fs::{Advice, Mode, OFlags, fadvise, fchmod, futimens};
 use understudy_sqlite::read_up_to;
 
 use crate::blocks::{Layout, Run};
 use crate::change::{Content, ParcelId, Version};
+use crate::directory::{Meta, timestamps};
 use crate::error::Result;
 use crate::index::Object;
 use crate::source::{self, Plain, Source};
@@ -41,7 +42,7 @@ pub(super) fn write(
 
 /// Stages `runs`, and gives the file its version's size.
 pub(super) fn put(store: &mut Store, object: &mut Object, layout: Layout, runs: &[Run]) -> Result {
-    let was_empty = object.held == 0;
+    let (was_empty, is_new) = (object.held == 0, !object.staged && object.base.is_none());
     let file = open(store, object)?;
     for run in runs {
         put_run(store, object, layout, &file, run)?;
@@ -54,6 +55,12 @@ pub(super) fn put(store: &mut Store, object: &mut Object, layout: Layout, runs: 
     }
     if file.metadata()?.len() != object.version.size {
         file.set_len(object.version.size)?;
+    }
+    // Publishing would see to these too, but at the cost of finding the file again.
+    let Meta { mode, modified, .. } = object.version.meta;
+    if is_new && mode & 0o7600 == 0o600 {
+        let _ = fchmod(&file, Mode::from_raw_mode(mode.into()));
+        let _ = futimens(&file, &timestamps(modified));
     }
     Ok(())
 }

@@ -181,3 +181,25 @@ async fn a_restart_reads_only_what_changed_while_the_sidecar_was_down() {
     cluster.converge(1).await;
     assert!(cluster.metric(0, "read_bytes") + cluster.metric(1, "read_bytes") < 100);
 }
+
+#[tokio::test]
+async fn a_long_cut_counts_whole_or_not_at_all_wherever_its_primary_is_deposed() {
+    let mut cluster = Cluster::running(2, NEVER).await;
+    for (round, (from, to)) in [(0, 1), (1, 0)].into_iter().cycle().take(4).enumerate() {
+        for number in 0..100 {
+            cluster.write(from, format!("../new/{number}"), noise(number, 30_000));
+        }
+        let name = round.to_string();
+        fs::rename(cluster.path(from, "../new"), cluster.path(from, &name)).unwrap();
+        let (whole, first) = (tree(&cluster.path(from, &name)), cluster.group.log(to).last());
+        let _reply = cluster.files(from).barrier().pending(cluster.term);
+        eventually("some has arrived", || cluster.group.log(to).last() > first + 3 * round as u64)
+            .await;
+        cluster.elect(to).await;
+        let found = tree(&cluster.path(to, &name));
+        assert!(found.is_empty() || found == whole, "{} of 100 files", found.len());
+        cluster.write(to, "probe", &name);
+        cluster.reply().await;
+        cluster.group.in_sync(2).await;
+    }
+}
