@@ -31,7 +31,11 @@ pub(crate) async fn writes_lost(site: &Site, group: &str, faults: &[Fault]) -> u
 
         lost = 0;
         for kind in KINDS {
-            lost += confirmed.missing(service, kind).await;
+            let missing = confirmed.missing(service, kind).await;
+            if missing > 0 {
+                println!("{missing} are missing from {kind}");
+            }
+            lost += missing;
         }
         let before = outcome.confirmed.iter().filter(|it| it.0 < struck).count();
         let all = KINDS.map(|kind| confirmed.count(kind));

@@ -67,6 +67,11 @@ impl Snapshot {
         self.wal.is_some()
     }
 
+    /// Whether the main file has pages of a transaction that had not committed.
+    pub fn has_journal(&self) -> bool {
+        self.journal.is_some()
+    }
+
     /// The pages that the WAL holds, counted from zero.
     pub fn pages_in_wal(&self) -> BTreeSet<u64> {
         self.frames.keys().map(|number| u64::from(number - 1)).collect()

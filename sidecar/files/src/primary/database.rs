@@ -56,7 +56,7 @@ impl Reader<'_> {
         let mut current = match followed {
             Some(snapshot) => self.catch_up(&place, snapshot, BTreeSet::new())?,
             // There was no WAL last time, and nothing has been checkpointed since.
-            None if seen == Some((identity, status.fingerprint)) => {
+            None if seen == Some((identity, status.fingerprint)) && !hint.written => {
                 let snapshot = self.open(&place)?;
                 let changed = snapshot.pages_in_wal();
                 if Status::of(&place.file)?.fingerprint != status.fingerprint {
@@ -75,6 +75,8 @@ impl Reader<'_> {
         let Some(mut snapshot) = current else {
             return Ok(Read::Deferred(Trouble::RestlessDatabase));
         };
+        // Removing a journal commits, and leaves the main file's fingerprint as it was.
+        let fingerprint = if snapshot.has_journal() { 0 } else { fingerprint };
         let size = snapshot.size();
         let whole = snapshot.follows_wal() || snapshot.is_whole()?;
         track.snapshot = Some(snapshot).filter(Snapshot::follows_wal);

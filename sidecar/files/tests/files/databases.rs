@@ -215,3 +215,27 @@ async fn replies_fail_while_a_database_cannot_be_read_in_a_committed_state() {
     writer.join().unwrap();
     cluster.reply().await;
 }
+
+#[tokio::test]
+async fn a_commit_counts_though_its_pages_were_written_long_before_its_journal_went() {
+    let mut cluster = Cluster::running(2, NEVER).await;
+    let path = |name| cluster.path(0, name);
+    let app = create(&path("../app.db"), "PRAGMA cache_size = 1", 200);
+    app.execute_batch("BEGIN; UPDATE accounts SET padding = zeroblob(1000)").unwrap();
+    // This is how the files stand while the app waits for its last sync.
+    fs::copy(path("../app.db-journal"), path("app.db-journal")).unwrap();
+    app.execute_batch("COMMIT").unwrap();
+    fs::rename(path("../app.db"), path("app.db")).unwrap();
+    tokio::time::sleep(BRIEF * 2).await;
+    cluster.reply().await;
+    fs::remove_file(path("app.db-journal")).unwrap();
+    cluster.reply().await;
+
+    cluster.crash(0).await;
+    cluster.elect(1).await;
+    let sql = "SELECT count(*) FROM accounts WHERE padding = zeroblob(1000)";
+    assert_eq!(
+        connect(&cluster.path(1, "app.db"), "").query_row(sql, [], |row| row.get(0)),
+        Ok(200)
+    );
+}
