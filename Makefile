@@ -80,9 +80,8 @@ programs:
 	find target/$(TARGET)/release -maxdepth 1 -type f -executable -exec cp -t target/programs/$(ARCH) {} +
 
 .PHONY: plugin
-plugin: ## Write target/kubectl-understudy
-	RUSTFLAGS='-C target-feature=+crt-static' cargo build --release --target $(TARGET) --locked -p kubectl-understudy
-	cp target/$(TARGET)/release/kubectl-understudy target/
+plugin: ## Write target/release/kubectl-understudy
+	cargo build --release --locked -p kubectl-understudy
 
 .PHONY: image
 image: programs ## Write target/image.tar, which holds local.test/understudy:dev

@@ -55,6 +55,13 @@ async fn members_take_up_new_credentials_with_no_restart_and_no_failed_request()
     assert_unnoticed(&app, load).await;
     let restarts = site.kubectl("get pods -o jsonpath={..restartCount}").await;
     assert_eq!(restarts, ["0"; 6].join(" "));
+    until("the plugin to show the change, with its cause and its gap", async || {
+        let status = site.plugin("status app", "").await.unwrap();
+        let mut rows = status.lines().map(|line| Vec::from_iter(line.split_whitespace()));
+        rows.any(|row| matches!(row[..], [_, "app-2", "Handover", gap, _] if gap.ends_with("ms")))
+            .then_some(())
+    })
+    .await;
 }
 
 /// The steps of `docs/security.md`.
