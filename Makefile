@@ -9,6 +9,8 @@ TARGET := $(MACHINE)-unknown-linux-gnu
 IMAGE := local.test/understudy:dev
 # One selection of packages for every command, so that cargo builds each dependency once.
 WORKSPACE := --locked --workspace
+STATIC_BUILD := RUSTFLAGS='-C target-feature=+crt-static' cargo build --release --target $(TARGET) --locked \
+	-p understudy-operator -p understudy-sidecar -p understudy-supervisor -p understudy-specimen
 BUILDAH := buildah --root $(CURDIR)/target/buildah --runroot $(CURDIR)/target/buildah/run --storage-driver vfs
 
 .PHONY: help
@@ -74,14 +76,14 @@ generate: ## Rewrite the CRD manifests and the reference page from the types
 # Static, because the supervisor runs inside other people's images.
 .PHONY: programs
 programs:
-	RUSTFLAGS='-C target-feature=+crt-static' cargo build --release --target $(TARGET) --locked \
-		-p understudy-operator -p understudy-sidecar -p understudy-supervisor -p understudy-specimen
+	$(STATIC_BUILD)
 	mkdir -p target/programs/$(ARCH)
 	find target/$(TARGET)/release -maxdepth 1 -type f -executable -exec cp -t target/programs/$(ARCH) {} +
 
 .PHONY: plugin
-plugin: ## Write target/release/kubectl-understudy
-	cargo build --release --locked -p kubectl-understudy
+plugin: ## Write target/kubectl-understudy
+	$(STATIC_BUILD) -p kubectl-understudy --bin kubectl-understudy
+	mv target/$(TARGET)/release/kubectl-understudy target/
 
 .PHONY: image
 image: programs ## Write target/image.tar, which holds local.test/understudy:dev

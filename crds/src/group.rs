@@ -29,6 +29,9 @@ use crate::validation::rule;
     printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#,
     validation = Rule::new("self.metadata.name.matches('^[a-z]([-a-z0-9]{0,50}[a-z0-9])?$')")
         .message("metadata.name also names Services, so it must have at most 52 lower-case letters, digits and dashes, and start with a letter"),
+    // Otherwise the group would report as redundant an app whose data is in one place.
+    validation = Rule::new("self.spec.standby == 'Hot' || !has(self.spec.hooks.follow) || size(self.spec.hooks.follow) == 0")
+        .message("spec.hooks.follow runs beside the app on replicas, where a Cold app does not run: set spec.standby to Hot"),
 )]
 #[serde(default, rename_all = "camelCase")]
 pub struct ReplicationGroupSpec {

@@ -56,4 +56,9 @@ async fn a_slip_of_case_or_quoting_is_refused_with_the_field() {
         let error = specs(&site, manifest.as_bytes()).await.expect_err(typed);
         assert!(error.contains(cause), "{typed}: {error}");
     }
+
+    let redis = std::fs::read_to_string(cluster::path("examples/redis.yaml")).unwrap();
+    let error =
+        specs(&site, redis.replace("standby: Hot", "standby:").as_bytes()).await.unwrap_err();
+    assert!(error.contains("set spec.standby to Hot"), "{error}");
 }

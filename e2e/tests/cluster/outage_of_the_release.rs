@@ -154,7 +154,7 @@ async fn long_the_plugin_installs_from_git() {
     site.condition("app", "Ready", "NoMembers").await;
     let elsewhere = tempfile::tempdir().unwrap();
     let script = format!(
-        r#"cargo install --locked --git "file://$(realpath "$CHECKOUT")" --root . kubectl-understudy
+        r#"cargo install --debug --locked --git "file://$(realpath "$CHECKOUT")" --root . kubectl-understudy
            PATH=$PWD/bin:$PATH kubectl understudy status -n {}"#,
         site.namespace
     );
