@@ -10,7 +10,7 @@ tests:
       - {series: 'understudy_term{namespace="n", group="g", pod="1"}', values: 40x11 41x49}
       - {series: 'understudy_proxy_rejections_total{namespace="n", group="g"}', values: 0x10 9x50}
       - {series: 'understudy_group_condition{namespace="n", group="off", condition="Ready", reason="NoMembers"}', values: 0x60}
-      - {series: 'understudy_group_condition{namespace="n", group="off", condition="Redundant", reason="TooFewMembers"}', values: 0x60}
+      - {series: 'understudy_group_condition{namespace="n", group="off", condition="Redundant", reason="NoMembers"}', values: 0x60}
       - {series: 'understudy_operator_leading{pod="a"}', values: 1x10 0x50}
       - {series: 'understudy_operator_leading{pod="b"}', values: 0x11 1x49}
       - {series: understudy_operator_reconcile_errors_total, values: 0x10 3x50}

@@ -514,6 +514,10 @@ spec:
             metadata.name also names Services, so it must have at most 52 lower-case
             letters, digits and dashes, and start with a letter
           rule: self.metadata.name.matches('^[a-z]([-a-z0-9]{0,50}[a-z0-9])?$')
+        - message: "spec.hooks.follow runs beside the app on replicas, where a Cold app does not run: set spec.standby to Hot"
+          rule: >-
+            self.spec.standby == 'Hot' || !has(self.spec.hooks.follow) ||
+            size(self.spec.hooks.follow) == 0
     served: true
     storage: true
     subresources:

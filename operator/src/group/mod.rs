@@ -42,6 +42,8 @@ use crate::policy::{Factors, Policies};
 const RETRIES: Backoff = Backoff::doubling(Duration::from_millis(100), Duration::from_secs(30));
 /// Claims and obstacles are not watched, so a group that may be waiting on one is looked at often.
 const UNSETTLED_INTERVAL: Duration = Duration::from_secs(5);
+/// Nor are Secrets, and a person may edit the token of exposed sessions.
+const EXPOSED_INTERVAL: Duration = Duration::from_secs(30);
 const SETTLED_INTERVAL: Duration = Duration::from_secs(300);
 
 /// So that one object which cannot be parsed does not end the watch on all the others.
@@ -134,7 +136,9 @@ impl Pass<'_> {
         self.publish(status, &findings).await?;
         mirrored?;
 
-        let settled = SETTLED_INTERVAL.min(config.credential_lifetime / 20);
+        let exposed = self.group.spec.sessions.expose;
+        let settled = if exposed { EXPOSED_INTERVAL } else { SETTLED_INTERVAL };
+        let settled = settled.min(config.credential_lifetime / 20);
         Ok(Action::requeue(if unsettled { UNSETTLED_INTERVAL } else { settled }))
     }
 
