@@ -2,12 +2,17 @@
 
 mod fleet;
 
+use std::fmt::Debug;
+use std::future::ready;
 use std::time::{Duration, Instant};
 
 use futures::StreamExt;
+use futures::stream::BoxStream;
 use k8s_openapi::api::core::v1::{Pod, Secret};
-use kube::api::{PostParams, WatchEvent, WatchParams};
-use kube::{Api, Client, Config, ResourceExt};
+use k8s_openapi::serde::de::DeserializeOwned;
+use kube::api::PostParams;
+use kube::runtime::watcher::watch_object;
+use kube::{Api, Client, Config, Resource, ResourceExt};
 use serde_json::{Value, json};
 use tokio::process::Command;
 use tokio::time::sleep;
@@ -131,7 +136,7 @@ async fn webhook_client(operator: &Member) -> Client {
 
 async fn admission(site: &Site, operator: &Member, groups: u64) -> String {
     let (webhook, group) = (webhook_client(operator).await, |round| format!("g{}", round % groups));
-    let answers = timed(2000, async |round| {
+    let answers = timed(1000, async |round| {
         let review = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": {
             "uid": "1", "name": "", "namespace": site.namespace, "operation": "CREATE", "userInfo": {},
             "kind": {"group": "", "version": "v1", "kind": "Pod"},
@@ -142,7 +147,7 @@ async fn admission(site: &Site, operator: &Member, groups: u64) -> String {
         assert_eq!(answer["response"]["allowed"], true, "{answer}");
     })
     .await;
-    let reads = timed(2000, async |round| {
+    let reads = timed(1000, async |round| {
         _ = site.api::<ReplicationGroup>().get_metadata(&group(round)).await.unwrap()
     })
     .await;
@@ -157,40 +162,30 @@ async fn admission(site: &Site, operator: &Member, groups: u64) -> String {
         + &row("*Creating any other pod*", timed(300, async |_| create(None).await).await, "")
 }
 
+/// The versions of one object from now on.
+async fn versions<K>(api: Api<K>, name: &str) -> BoxStream<'static, K>
+where
+    K: Resource + Clone + Debug + DeserializeOwned + Send + 'static,
+{
+    let mut versions =
+        watch_object(api, name).filter_map(|version| ready(version.unwrap())).boxed();
+    versions.next().await.expect("it exists");
+    versions
+}
+
 /// From the start of the write that records a new primary.
 async fn reconciliation(fleet: &Fleet<'_>) -> String {
-    let site = fleet.site;
-    let version = site
-        .api::<Pod>()
-        .list_metadata(&kube::api::ListParams::default().limit(1))
-        .await
-        .unwrap()
-        .metadata
-        .resource_version
-        .unwrap();
-    let primaries = WatchParams::default().labels(&format!("{ROLE_LABEL}=primary"));
-    let mut pods = site.api::<Pod>().watch_metadata(&primaries, &version).await.unwrap().boxed();
-    let mut groups = site
-        .api::<ReplicationGroup>()
-        .watch(&WatchParams::default(), &version)
-        .await
-        .unwrap()
-        .boxed();
     let [mut writes, mut labels, mut statuses] = [const { Vec::new() }; 3];
     for name in fleet.seats.keys().take(200) {
-        let (start, primary) = (Instant::now(), &fleet.primary(name, 2).pod);
+        let primary = &fleet.primary(name, 2).pod;
+        let mut pod = versions(fleet.site.api::<Pod>(), primary).await;
+        let mut group = versions(fleet.site.api::<ReplicationGroup>(), name).await;
+        let start = Instant::now();
         fleet.elect(name, 2).await;
         writes.push(start.elapsed());
-        while !matches!(pods.next().await.unwrap().unwrap(), WatchEvent::Added(pod) if pod.name_any() == *primary)
-        {
-        }
+        while pod.next().await.unwrap().labels()[ROLE_LABEL] != "primary" {}
         labels.push(start.elapsed());
-        let names_it = |group: &ReplicationGroup| {
-            group.status.as_ref().unwrap().primary.as_ref() == Some(primary)
-        };
-        while !matches!(groups.next().await.unwrap().unwrap(), WatchEvent::Modified(group) if names_it(&group))
-        {
-        }
+        while group.next().await.unwrap().status.unwrap().primary.as_ref() != Some(primary) {}
         statuses.push(start.elapsed());
         // So that one change is not timed behind the aftermath of the last.
         sleep(start.elapsed()).await;
