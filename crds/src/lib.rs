@@ -9,6 +9,7 @@ mod duration;
 pub mod files;
 mod group;
 pub mod lease;
+pub mod logging;
 pub mod names;
 mod pod_settings;
 pub mod policy;

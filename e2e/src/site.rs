@@ -2,12 +2,15 @@
 
 use std::net::SocketAddr;
 
+use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Pod, Service};
 use kube::core::NamespaceResourceScope;
 use kube::{Api, Client, Resource};
 use tokio::process::Command;
 use tokio::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 use understudy_crds::ReplicationGroup;
+use understudy_crds::lease::LeaseRecord;
+use understudy_crds::names::object_name;
 use understudy_crds::status::{GroupStatus, READY, Role};
 
 use crate::cluster::{self, run};
@@ -101,6 +104,10 @@ impl Site {
         until(&format!("{size} healthy members of {group}"), async || {
             let mut status = self.status(group).await?;
             status.condition(READY).filter(|ready| ready.status == "True")?;
+            // The status follows the Lease, and may still be that from before a fault.
+            let lease = self.api::<Lease>().get(&object_name(group)).await.ok()?;
+            let record = LeaseRecord::read(&lease).ok()?;
+            (status.term == Some(record.term) && record.in_sync.len() == size).then_some(())?;
             status.members.sort_by_key(|member| member.role != Role::Primary);
             let mut members = Vec::new();
             for member in &status.members {

@@ -34,7 +34,7 @@ pub(crate) struct Operator {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
     let config = Config::parse();
-    tracing_subscriber::fmt().json().flatten_event(true).with_max_level(config.log_level).init();
+    understudy_crds::logging::start(config.log_level);
     let client = Client::try_default().await?;
     let operator = Arc::new(Operator { client, config, metrics: Metrics::default() });
 

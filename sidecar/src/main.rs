@@ -42,7 +42,7 @@ use crate::state::State;
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
     let level = std::env::var("UNDERSTUDY_LOG").map_or(Ok(Level::INFO), |level| level.parse())?;
-    tracing_subscriber::fmt().json().flatten_event(true).with_max_level(level).init();
+    understudy_crds::logging::start(level);
     let pod = Arc::new(Pod::from_environment()?);
     let mut terminate = signal(SignalKind::terminate())?;
     let control = start_control_thread()?;

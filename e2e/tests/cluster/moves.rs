@@ -27,6 +27,7 @@ async fn switch_over_roll_and_shrink(kind: &str, size: usize) {
     let refusal = site.plugin("switchover app --to nobody", "").await.unwrap_err();
     assert!(refusal.contains("the primary stays"), "{refusal}");
 
+    assert_eq!(site.healthy("app", size).await[0].name, members[1].name);
     let term = site.term("app").await;
     site.kubectl(&format!("rollout restart {kind}/app")).await;
     site.kubectl(&format!("rollout status {kind}/app --timeout=180s")).await;

@@ -38,7 +38,7 @@ async fn an_ordered_stateful_set_runs_the_app_once_and_then_writes_nothing() {
     site.plugin("status absent", "").await.unwrap_err();
     let mut complete =
         tokio::process::Command::new(cluster::path("target/debug/kubectl-understudy"));
-    complete.args(["__complete", "-n", &site.namespace, "switchover", ""]);
+    complete.args(["__complete", "--", "switchover", "-n", &site.namespace, ""]);
     assert_eq!(run(&mut complete, "").await.unwrap().lines().next(), Some("app"));
 
     site.condition("app", "Redundant", "InSync").await;

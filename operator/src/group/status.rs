@@ -16,8 +16,14 @@ use super::observe::{Observed, node, uid};
 const MAX_NOTE: usize = 1024;
 const MAX_MESSAGE: usize = 32 * 1024;
 /// These are how every group starts, and no cause for alarm.
-const ORDINARY: [&str; 5] =
-    ["NoMembers", "Electing", "PrimaryNotReady", "MembersOutOfSync", "MembersMissing"];
+const ORDINARY: [&str; 6] = [
+    "NoMembers",
+    "Electing",
+    "AppStarting",
+    "PrimaryNotReady",
+    "MembersOutOfSync",
+    "MembersMissing",
+];
 const SERVING: (&str, &str, &str) = (READY, "Serving", "the primary serves");
 
 pub(super) fn compose(
