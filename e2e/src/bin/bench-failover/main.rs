@@ -33,20 +33,22 @@ impl Times {
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
     let rounds = sized("ROUNDS", 10) as usize;
+    // Each of Patroni's takes most of a minute.
+    let fewer = rounds.div_ceil(2);
     let groups = Groups::start().await;
     let mut patroni = Patroni::start().await;
     let idle = groups.idle_memory().await;
     let (cuts, client_go, patroni_failovers) = tokio::join!(
         groups.cut_power(rounds),
         client_go::fail_over(rounds),
-        patroni.fail_over(rounds)
+        patroni.fail_over(fewer)
     );
     let switchovers = groups.switch_over(rounds).await;
-    let patroni_switchovers = patroni.switch_over(rounds).await;
+    let patroni_switchovers = patroni.switch_over(fewer).await;
 
     println!(
         "## Failover and switchover\n\n\
-         {rounds} rounds each, on a cluster of five workers. Understudy's time runs from the last \
+         {rounds} rounds each ({fewer} of Patroni), on a cluster of five workers. Understudy's time runs from the last \
          sign of life of an app whose node loses power to the first write that its successor \
          confirms to a client, so it includes the start of a small Cold app. The peers have their \
          default settings, and their leader is killed at a random moment. client-go's time ends \

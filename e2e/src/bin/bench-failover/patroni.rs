@@ -48,7 +48,9 @@ fn start_member(directory: &TempDir, member: usize) -> Child {
     });
     std::fs::write(data.with_extension("yaml"), config.to_string()).unwrap();
     let mut patroni = Command::new("unshare");
-    patroni.args(["--pid", "--kill-child", "--mount-proc", "runuser", "-u", "postgres", "patroni"]);
+    // The shell stays as PID 1, to reap the postmaster that Patroni orphans and then waits for.
+    let script = "runuser -u postgres patroni $0; exit";
+    patroni.args(["--pid", "--kill-child", "--mount-proc", "bash", "-c", script]);
     spawn(patroni.arg(data.with_extension("yaml")).current_dir(directory))
 }
 
