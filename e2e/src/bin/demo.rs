@@ -59,4 +59,8 @@ async fn main() {
     }
     println!("\nOf {} confirmed writes, {lost} were lost.", outcome.confirmed.len());
     assert_eq!(lost, 0);
+
+    cluster::control(&["boot", &primary.node]).await;
+    site.healthy("app", 3).await;
+    println!("With the power back, {} has caught up as a replica.", primary.name);
 }
