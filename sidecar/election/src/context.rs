@@ -34,6 +34,8 @@ pub(crate) struct Context {
     pub(crate) lease: Option<Lease>,
     /// When `lease` was first seen at its revision.
     pub(crate) lease_seen: Instant,
+    /// When the Lease last showed a term that this member had not heard of.
+    pub(crate) term_seen: Instant,
     pub(crate) call_pending: bool,
     pub(crate) last_call_failed: bool,
     pub(crate) outputs: Vec<Output>,
@@ -56,6 +58,7 @@ impl Context {
             forced: None,
             lease: None,
             lease_seen: now,
+            term_seen: Instant::ZERO,
             call_pending: false,
             last_call_failed: false,
             outputs: Vec::new(),
@@ -78,6 +81,9 @@ impl Context {
 
     pub(crate) fn observe(&mut self, now: Instant, lease: Lease) {
         if !self.lease.as_ref().is_some_and(|known| known.revision.includes(lease.revision)) {
+            if lease.record.term > self.memory.term {
+                self.term_seen = now;
+            }
             self.learn_term(lease.record.term);
             self.lease = Some(lease);
             self.lease_seen = now;

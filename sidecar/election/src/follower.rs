@@ -155,6 +155,13 @@ impl Follower {
             (Stage::Reading | Stage::Claiming { .. }, Reply::Unknown) => {
                 self.fail(now, cx, Impasse::NoApi);
             }
+            // A ballot now would take the winner of a moment ago for a primary that has lapsed.
+            (Stage::Reading, Reply::Current(_))
+                if cx.released < cx.memory.term
+                    && now < cx.term_seen + cx.settings.lease_duration / 2 =>
+            {
+                self.make_way(now, cx);
+            }
             (Stage::Reading, Reply::Current(lease)) => {
                 let impatient = self.ballots_lost >= PATIENCE;
                 let ballot = Ballot { started: now, lease, answers: BTreeMap::new(), impatient };

@@ -161,6 +161,22 @@ fn a_stale_member_waits_for_the_data_until_a_person_forces_it() {
 }
 
 #[test]
+fn a_winner_that_is_slow_to_say_so_is_not_voted_out_again() {
+    let mut group = Simulator::steady(4, &Settings::default());
+    group.stop(0);
+    group.run(ms(1000));
+    group.faults.no_api.insert(2);
+    group.faults.no_api.insert(3);
+    group.run_until(ms(5000), |it| it.lease.record.term == Term(2)).unwrap();
+    group.faults.frozen.insert(1);
+    group.faults.no_api.clear();
+    group.run(ms(1500));
+    group.faults.frozen.clear();
+    group.run(ms(10_000));
+    assert_eq!((group.primary(), group.lease.record.term), (Some(1), Term(2)));
+}
+
+#[test]
 fn a_persons_word_is_void_once_the_primary_is_heard() {
     let mut group = Simulator::steady(3, &Settings::default());
     group.input(2, |election: &mut Election, _| election.set_forced(Some(Term(1))));
