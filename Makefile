@@ -63,7 +63,7 @@ long: tools image harness ## Run the soak and the other long tests; ONLY=name pi
 
 .PHONY: bench
 bench: tools ## Measure beside the peers, and rewrite docs/performance.md; ONLY=topic picks one
-	e2e/performance $(ONLY)
+	@e2e/performance $(ONLY)
 
 .PHONY: fuzz
 fuzz: ## Fuzz each parser for ten minutes; ONLY=target picks one

@@ -26,9 +26,12 @@ async fn sh(directory: &Path, script: &str) -> String {
 
 async fn assert_refused(site: &Site, namespace: &str) {
     let pod = r#"--overrides {"spec":{"securityContext":{"runAsNonRoot":true}}}"#;
-    let error =
-        site.try_kubectl(&format!("-n {namespace} {LABELLED_POD} {pod}"), "").await.unwrap_err();
-    assert!(error.contains("got no sidecar"), "{error}");
+    let command = format!("-n {namespace} {LABELLED_POD} {pod}");
+    // It is never admitted, but the API server may call a webhook that has just been removed.
+    until("the admission policy's refusal", async || {
+        site.try_kubectl(&command, "").await.unwrap_err().find("got no sidecar")
+    })
+    .await;
 }
 
 #[tokio::test]

@@ -1,9 +1,11 @@
 //! Six groups, whose primaries are gathered on one node so that one power cut tries them all.
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::atomic::AtomicU16;
+use std::sync::atomic::Ordering::Relaxed;
 
 use futures::future::join_all;
-use tokio::net::TcpStream;
+use tokio::net::TcpSocket;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use understudy_core::Instant;
@@ -112,7 +114,8 @@ impl Groups {
                 times.0.push(first.expect("a failover").0 - died);
                 group.app.assert_never_ran_twice();
             }
-            eprintln!("power cut {round}: {:.2?}", cuts.failovers.each_ref().map(|it| it.0[round]));
+            let failovers = cuts.failovers.each_ref().map(|it| it.0[round]);
+            eprintln!("power cut {round}: {failovers:.2?}; the Service {:.2?}", last_loss - before);
             cluster::control(&["boot", node]).await;
         }
         cuts
@@ -153,11 +156,15 @@ impl Group {
 
 /// When the last connection was begun that nobody answered.
 async fn last_lost_connection(service: SocketAddr) -> Instant {
+    // A port that was used before would follow its old conntrack entry, and not the Service's rules.
+    static NEXT_PORT: AtomicU16 = AtomicU16::new(16_000);
     let (start, mut attempts) = (Instant::now(), JoinSet::new());
     while Instant::now() < start + WATCH {
         let began = Instant::now();
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.bind((Ipv4Addr::UNSPECIFIED, NEXT_PORT.fetch_add(1, Relaxed)).into()).unwrap();
         attempts.spawn(async move {
-            let connected = timeout(millis(900), TcpStream::connect(service)).await;
+            let connected = timeout(millis(900), socket.connect(service)).await;
             (!matches!(connected, Ok(Ok(_)))).then_some(began)
         });
         sleep(millis(25)).await;
