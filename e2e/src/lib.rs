@@ -6,6 +6,7 @@ pub mod clients;
 pub mod cluster;
 mod fault;
 pub mod http;
+pub mod jute;
 pub mod ledger;
 mod load;
 mod loopback;

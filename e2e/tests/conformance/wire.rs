@@ -7,6 +7,7 @@ use bytes::{Buf, Bytes};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
+use understudy_e2e::jute::{int, request, sized};
 use understudy_log::testkit::eventually;
 use understudy_peer::Credentials;
 use understudy_sessions::Exposure;
@@ -15,18 +16,6 @@ use crate::stage::{PORT, Stage};
 
 const NO_AUTH: i32 = -102;
 const NEW: (i64, Bytes) = (0, Bytes::new());
-
-fn int(value: i32) -> Vec<u8> {
-    value.to_be_bytes().into()
-}
-
-fn sized(bytes: impl AsRef<[u8]>) -> Vec<u8> {
-    [&int(bytes.as_ref().len() as i32), bytes.as_ref()].concat()
-}
-
-fn request(code: i32, fields: &[Vec<u8>]) -> Vec<u8> {
-    sized([int(1), int(code), fields.concat()].concat())
-}
 
 fn create_ephemeral(path: &str) -> Vec<u8> {
     request(1, &[sized(path), int(-1), int(1), int(31), sized("world"), sized("anyone"), int(1)])

@@ -4,23 +4,12 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::time::Duration;
 
+use understudy_e2e::jute::{int, request, sized};
 use understudy_e2e::{Loopback, secs};
 
 const VALUE: [u8; 100] = [b'x'; 100];
 pub(crate) const PERSISTENT: i32 = 0;
 pub(crate) const EPHEMERAL: i32 = 1;
-
-fn int(value: i32) -> Vec<u8> {
-    value.to_be_bytes().into()
-}
-
-fn sized(bytes: impl AsRef<[u8]>) -> Vec<u8> {
-    [&int(bytes.as_ref().len() as i32), bytes.as_ref()].concat()
-}
-
-fn request(code: i32, fields: &[Vec<u8>]) -> Vec<u8> {
-    sized([int(1), int(code), fields.concat()].concat())
-}
 
 pub(crate) fn create(path: &str, mode: i32) -> Vec<u8> {
     let open_acl = [int(1), int(31), sized("world"), sized("anyone")].concat();
