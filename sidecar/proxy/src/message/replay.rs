@@ -99,6 +99,14 @@ impl Recording {
                 }
                 Some(Ok(Err(trailers))) => self.trailers = trailers.into_trailers().ok(),
                 Some(Err(error)) => {
+                    // Once the reply is complete, hyper never ends an HTTP/1 body that has trailers.
+                    // It fails it when the connection falls idle, and then still has them.
+                    if let Poll::Ready(Some(Ok(last))) = Pin::new(&mut self.source).poll_frame(cx)
+                        && let Ok(trailers) = last.into_trailers()
+                    {
+                        (self.trailers, self.source_ended) = (Some(trailers), true);
+                        break;
+                    }
                     (self.source_failed, self.recording) = (true, false);
                     return Poll::Ready(Some(Err(error)));
                 }

@@ -343,16 +343,22 @@ async fn an_upload_keeps_only_the_trailers_that_it_announced_and_that_repeat_no_
 }
 
 #[tokio::test]
-async fn an_upload_goes_on_after_an_early_success() {
+async fn an_upload_goes_on_to_its_trailers_after_an_early_success() {
     let group = Group::start(1).await;
     let app = group[0].impersonate_app().await;
-    let mut client = group[0].say("POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 4\r\n\r\n").await;
-    let mut socket = soon(app.accept()).await.unwrap().0;
-    read_head(&mut socket).await;
-    socket.write_all(b"HTTP/1.1 202 Fine By Me\r\ncontent-length: 0\r\n\r\n").await.unwrap();
-    assert!(read_head(&mut client).await.starts_with("HTTP/1.1 202 Fine By Me"));
-    client.write_all(b"late").await.unwrap();
-    assert_eq!(read_rest(&mut socket).await, "late");
+    for (framing, body) in [
+        ("Content-Length: 4", "late"),
+        ("Trailer: sum\r\nTransfer-Encoding: chunked", "4\r\nlate\r\n0\r\nsum: 1\r\n\r\n"),
+    ] {
+        let mut client =
+            group[0].say(&format!("POST / HTTP/1.1\r\nHost: a\r\n{framing}\r\n\r\n")).await;
+        let mut socket = soon(app.accept()).await.unwrap().0;
+        read_head(&mut socket).await;
+        socket.write_all(b"HTTP/1.1 202 Fine By Me\r\ncontent-length: 0\r\n\r\n").await.unwrap();
+        assert!(read_head(&mut client).await.starts_with("HTTP/1.1 202 Fine By Me"));
+        client.write_all(body.as_bytes()).await.unwrap();
+        assert_eq!(read_rest(&mut socket).await, body);
+    }
 }
 
 #[tokio::test]
