@@ -84,7 +84,7 @@ enum Reply {
 type Connection<In, Out> = Framed<understudy_peer::Stream, In, Out>;
 
 fn connection<In, Out>(stream: understudy_peer::Stream) -> io::Result<Connection<In, Out>> {
-    detect_dead_peer(stream.get_ref().0, DEAD_PEER)?;
+    detect_dead_peer(stream.get_ref().0.get_ref(), DEAD_PEER)?;
     Ok(framed(stream, MAX_MESSAGE_BYTES))
 }
 

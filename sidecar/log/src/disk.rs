@@ -17,7 +17,7 @@ use std::path::{Path, PathBuf};
 
 pub(crate) use mark::Mark;
 use mark::MarkFile;
-use segment::Segment;
+use segment::{Name, Segment};
 pub use snapshot::Manifest;
 pub(crate) use snapshot::{Seal, part_path, write_part};
 use tracing::warn;
@@ -26,6 +26,9 @@ use crate::history::History;
 use crate::{Entry, Index};
 
 const SEGMENT_BYTES: u64 = 4 << 20;
+/// About as many as one snapshot frees.
+const MAX_SPARES: usize = 3;
+const SPARE: &str = "spare";
 
 pub(crate) struct Disk {
     root: PathBuf,
@@ -35,6 +38,8 @@ pub(crate) struct Disk {
     pub(crate) mark: Mark,
     mark_file: MarkFile,
     segments: Vec<Segment>,
+    /// Segments that the snapshot covers, whose files are to be used again.
+    spares: Vec<PathBuf>,
 }
 
 impl Disk {
@@ -92,7 +97,7 @@ impl Disk {
         self.cut(first)?;
         if self.segments.last().is_none_or(|segment| segment.end >= SEGMENT_BYTES) {
             self.segments.last().map(Segment::drop_excess).transpose()?;
-            let segment = Segment::open(&self.dir, first, |_| ())?;
+            let segment = Segment::create(&self.dir, first, self.spares.pop())?;
             sync_dir(&self.dir)?;
             self.segments.push(segment);
         }
@@ -122,7 +127,15 @@ impl Disk {
         let covered = self.segments.partition_point(|it| it.next <= self.manifest.index() + 1);
         // The newest segment stays, for followers that are only just behind.
         let covered = covered.min(self.segments.len().saturating_sub(1));
-        Ok(self.segments.drain(..covered).map(|segment| segment.path).collect())
+        let mut needless = Vec::from_iter(self.segments.drain(..covered).map(|it| it.path));
+        for path in
+            needless.drain(..needless.len().min(MAX_SPARES.saturating_sub(self.spares.len())))
+        {
+            let spare = path.with_extension(SPARE);
+            fs::rename(path, &spare)?;
+            self.spares.push(spare);
+        }
+        Ok(needless)
     }
 
     /// Removes `segments`, oldest first, and the parts of snapshots other than `manifest`.
@@ -159,17 +172,18 @@ impl Disk {
     fn recover(root: &Path, generation: u64, manifest: Manifest) -> io::Result<(Self, History)> {
         let dir = generation_dir(root, generation);
         let mut history = manifest.history.clone();
-        let (mut segments, mut stranded) = (Vec::new(), Vec::new());
+        let (mut segments, mut stranded, mut spares) = (Vec::new(), Vec::new(), Vec::new());
         for path in list(&dir)? {
-            match Segment::first_of(&path) {
-                Some(first) if first <= history.last() + 1 && stranded.is_empty() => {
-                    segments.push(Segment::open(&dir, first, |entry| {
+            match Name::of(&path) {
+                Some(name) if name.first <= history.last() + 1 && stranded.is_empty() => {
+                    segments.push(Segment::open(&dir, name, |entry| {
                         if entry.index > history.last() {
                             history.extend(entry);
                         }
                     })?);
                 }
                 Some(_) => stranded.push(path),
+                None if path.extension().is_some_and(|it| it == SPARE) => spares.push(path),
                 None => {}
             }
         }
@@ -183,12 +197,14 @@ impl Disk {
             mark_file.write(mark)?;
             aside::copy(root, &dir)?;
         }
-        // Segments that end within the snapshot cannot be continued.
-        let needless = segments.extract_if(.., |it| it.next <= manifest.index());
+        // Segments that end within the snapshot cannot be continued, and a failed start may have
+        // left an empty one beside the one that took its place.
+        let needless = segments.extract_if(.., |it| it.next <= manifest.index() || it.end == 0);
         stranded.extend(needless.map(|segment| segment.path));
         Self::sweep(&dir, &manifest, &stranded)?;
         sync_dir(&dir)?;
-        let disk = Self { root: root.into(), generation, dir, manifest, mark, mark_file, segments };
+        let root = root.into();
+        let disk = Self { root, generation, dir, manifest, mark, mark_file, segments, spares };
         Ok((disk, history))
     }
 

@@ -63,7 +63,7 @@ impl<'a> Follower<'a> {
 
     async fn converse(&self) -> io::Result<Fetched<'a>> {
         let stream = self.shared.network.connect(self.primary, Service::LOG).await?;
-        detect_dead_peer(stream.get_ref().0, DEAD_PEER)?;
+        detect_dead_peer(stream.get_ref().0.get_ref(), DEAD_PEER)?;
         let mut connection: Connection = framed(stream, MAX_MESSAGE_BYTES);
         let hello = self.shared.state().replica.hello(self.term);
         let (own_last, own_commit) = (hello.history.last(), hello.commit);

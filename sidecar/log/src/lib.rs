@@ -4,6 +4,7 @@
 //! all of those have it on disk, and is then applied on every member by the [`Machine`] of its
 //! [`Lane`]. [`Replica`] makes the decisions and does no IO; [`Log`] drives it.
 
+mod bell;
 mod checkpoint;
 mod disk;
 mod entry;

@@ -61,7 +61,7 @@ pub(crate) async fn tick(shared: Arc<Shared>) {
 }
 
 async fn serve(shared: Arc<Shared>, machines: Machines, stream: Stream) -> io::Result<()> {
-    detect_dead_peer(stream.get_ref().0, DEAD_PEER)?;
+    detect_dead_peer(stream.get_ref().0.get_ref(), DEAD_PEER)?;
     let mut connection: Connection = framed(stream, MAX_MESSAGE_BYTES);
     let Up::Hello(hello) = timeout(GREETING, receive(&mut connection)).await?? else {
         return Err(out_of_turn());

@@ -5,11 +5,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use bytes::Bytes;
-use tokio::sync::{Notify, OwnedMutexGuard, watch};
+use tokio::sync::{OwnedMutexGuard, watch};
 use tracing::warn;
 use understudy_core::{Backoff, Instant, Mandate, Problem, Progress};
 use understudy_peer::Network;
 
+use crate::bell::Bell;
 use crate::checkpoint::Checkpoint;
 use crate::disk::{Disk, aside};
 use crate::lanes::Cursor;
@@ -58,7 +59,7 @@ pub(crate) struct Shared {
     pub(crate) problems: watch::Sender<Vec<Problem>>,
     pub(crate) role: watch::Sender<Role>,
     state: Mutex<State>,
-    changed: Notify,
+    bell: Bell,
 }
 
 impl Shared {
@@ -88,7 +89,7 @@ impl Shared {
             problems: Default::default(),
             role: Default::default(),
             state: state.into(),
-            changed: Notify::new(),
+            bell: Bell::new(),
         }
     }
 
@@ -115,14 +116,14 @@ impl Shared {
         publish(&self.role, role);
         publish(&self.problems, self.describe_problems(&state));
         drop(state);
-        self.changed.notify_waiters();
+        self.bell.ring();
         result
     }
 
     /// Resolves with the first `Some` that `check` returns. Safe to cancel.
     pub(crate) async fn wait<T>(&self, mut check: impl FnMut(&mut State) -> Option<T>) -> T {
         loop {
-            let changed = self.changed.notified();
+            let changed = self.bell.rung();
             if let Some(found) = check(&mut self.state()) {
                 return found;
             }

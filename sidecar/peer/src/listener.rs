@@ -6,7 +6,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tracing::{debug, warn};
 
-use crate::network::HANDSHAKE_TIMEOUT;
+use crate::network::{HANDSHAKE_TIMEOUT, buffered};
 use crate::{Network, Service, Stream};
 
 /// Past this many unfinished handshakes, new connections are closed at once.
@@ -53,7 +53,7 @@ impl Listener {
         let acceptor = self.network.acceptor(self.service);
         let handshake = async move {
             tcp.set_nodelay(true)?;
-            timeout(HANDSHAKE_TIMEOUT, acceptor.accept(tcp)).await?
+            timeout(HANDSHAKE_TIMEOUT, acceptor.accept(buffered(tcp))).await?
         };
         self.handshakes.spawn(async move {
             let stream = handshake.await.inspect_err(|error| debug!(%peer, %error, "refused"));

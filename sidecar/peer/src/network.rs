@@ -7,6 +7,7 @@ use arc_swap::ArcSwap;
 use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, ServerConfig};
 use socket2::{SockRef, TcpKeepalive};
+use tokio::io::BufReader;
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::time::timeout;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
@@ -18,7 +19,12 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 pub(crate) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// An authenticated connection to another member.
-pub type Stream = tokio_rustls::TlsStream<TcpStream>;
+pub type Stream = tokio_rustls::TlsStream<BufReader<TcpStream>>;
+
+/// rustls asks for 4 KiB at a time, and each would be a system call.
+pub(crate) fn buffered(tcp: TcpStream) -> BufReader<TcpStream> {
+    BufReader::with_capacity(64 << 10, tcp)
+}
 
 /// One kind of conversation between members.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,7 +76,7 @@ impl Network {
         let mut config = self.tls.load().0.clone();
         config.alpn_protocols = vec![service.protocol.into()];
         let name = ServerName::try_from(Credentials::MEMBER).map_err(io::Error::other)?;
-        let handshake = TlsConnector::from(Arc::new(config)).connect(name, tcp);
+        let handshake = TlsConnector::from(Arc::new(config)).connect(name, buffered(tcp));
         Ok(timeout(HANDSHAKE_TIMEOUT, handshake).await??.into())
     }
 

@@ -157,7 +157,7 @@ impl Mesh {
 }
 
 async fn greet(stream: Stream, me: Hello) -> io::Result<(Link, Hello)> {
-    detect_dead_peer(stream.get_ref().0, DEAD_PEER)?;
+    detect_dead_peer(stream.get_ref().0.get_ref(), DEAD_PEER)?;
     let (mut link, own_id): (Link, _) = (framed(stream, MAX_MESSAGE), me.member.id);
     link.send(Frame::Hello(me)).await?;
     match timeout(DEAD_PEER, link.next()).await?.transpose()? {

@@ -14,7 +14,24 @@ const LARGE_BATCH_BYTES: usize = 32 << 10;
 /// The distance between the records whose offsets are kept in memory.
 const SIGNPOST_BYTES: u64 = 64 << 10;
 
-/// One file of consecutive entries, named after the first.
+#[derive(Clone, Copy)]
+pub(super) struct Name {
+    pub(super) first: Index,
+    pub(super) salt: u32,
+}
+
+impl Name {
+    pub(super) fn of(path: &Path) -> Option<Self> {
+        let (first, salt) = path.file_name()?.to_str()?.strip_suffix(".log")?.split_once('-')?;
+        Some(Self { first: first.parse().ok()?, salt: u32::from_str_radix(salt, 16).ok()? })
+    }
+
+    fn path(self, dir: &Path) -> PathBuf {
+        dir.join(format!("{:020}-{:08x}.log", self.first, self.salt))
+    }
+}
+
+/// One file of consecutive entries, named after the first and its salt.
 pub(super) struct Segment {
     pub(super) path: PathBuf,
     pub(super) first: Index,
@@ -23,30 +40,36 @@ pub(super) struct Segment {
     /// Where the last record ends.
     pub(super) end: u64,
     file: File,
-    /// How far the file holds only zeros past `end`, unless a failed write left something there.
+    salt: u32,
+    /// How far the file goes on past `end`, unless a failed write may have left a record there.
     padded: Option<u64>,
     signposts: Vec<(Index, u64)>,
 }
 
 impl Segment {
-    pub(super) fn first_of(path: &Path) -> Option<Index> {
-        path.file_name()?.to_str()?.strip_suffix(".log")?.parse().ok()
+    /// Starts an empty segment, in the file `spare` if there is one. Writing over old blocks syncs
+    /// in less than half the time that adding new ones does.
+    pub(super) fn create(dir: &Path, first: Index, spare: Option<PathBuf>) -> io::Result<Self> {
+        let name = Name { first, salt: rand::random() };
+        spare.map(|spare| fs::rename(spare, name.path(dir))).transpose()?;
+        let mut segment = Self::empty(dir, name)?;
+        segment.padded = Some(segment.file.metadata()?.len());
+        Ok(segment)
     }
 
-    /// Opens or creates the segment, and shows `visit` each entry up to the first bad record.
-    pub(super) fn open(
-        dir: &Path,
-        first: Index,
-        mut visit: impl FnMut(&Entry),
-    ) -> io::Result<Self> {
-        let path = dir.join(format!("{first:020}.log"));
-        let file = open_writable(&path)?;
+    fn empty(dir: &Path, name: Name) -> io::Result<Self> {
+        let (path, Name { first, salt }) = (name.path(dir), name);
+        let (file, signposts) = (open_writable(&path)?, vec![(first, 0)]);
+        Ok(Self { path, first, next: first, end: 0, file, salt, padded: None, signposts })
+    }
+
+    /// Shows `visit` each entry up to the first bad record.
+    pub(super) fn open(dir: &Path, name: Name, mut visit: impl FnMut(&Entry)) -> io::Result<Self> {
+        let mut segment = Self::empty(dir, name)?;
         // A killed process may have left writes that are readable but not durable.
-        file.sync_data()?;
-        let bytes = fs::read(&path)?;
-        let signposts = vec![(first, 0)];
-        let mut segment = Self { path, first, next: first, end: 0, file, padded: None, signposts };
-        for (entry, end) in record::decode(&bytes) {
+        segment.file.sync_data()?;
+        let bytes = fs::read(&segment.path)?;
+        for (entry, end) in record::decode(&bytes, name.salt) {
             if entry.index != segment.next {
                 break;
             }
@@ -57,14 +80,12 @@ impl Segment {
     }
 
     pub(super) fn append(&mut self, entries: &[Entry]) -> io::Result<()> {
-        let padded = match self.padded.take() {
-            Some(padded) => padded,
-            None => self.drop_excess()?,
-        };
+        let padded = self.drop_excess()?;
+        self.padded = None;
         let mut bytes = Vec::with_capacity(entries.iter().map(Entry::weight).sum());
         let mut ends = Vec::with_capacity(entries.len());
         for entry in entries {
-            record::encode(entry, &mut bytes);
+            record::encode(entry, self.salt, &mut bytes);
             ends.push(self.end + bytes.len() as u64);
         }
         if self.end + bytes.len() as u64 > padded && bytes.len() < LARGE_BATCH_BYTES {
@@ -83,7 +104,7 @@ impl Segment {
         let mut later = self.signposts.iter().map(|signpost| signpost.1);
         let end = later.find(|offset| *offset > start + BATCH_BYTES as u64).unwrap_or(self.end);
         let bytes = self.bytes(start, end)?;
-        let entries = record::decode(&bytes).map(|(entry, _)| entry);
+        let entries = record::decode(&bytes, self.salt).map(|(entry, _)| entry);
         let entries = batch(entries.filter(|entry| (from..=to).contains(&entry.index)));
         if entries.first().is_none_or(|entry| entry.index != from) {
             return Err(corrupt(&self.path));
@@ -95,15 +116,20 @@ impl Segment {
     pub(super) fn cut(&mut self, from: Index) -> io::Result<Vec<u8>> {
         let start = self.signpost(from);
         let mut bytes = self.bytes(start, self.end)?;
-        let kept = record::decode(&bytes).take_while(|(entry, _)| entry.index < from).last();
+        let kept =
+            record::decode(&bytes, self.salt).take_while(|(entry, _)| entry.index < from).last();
         let kept = kept.map_or(0, |(_, end)| end);
         self.signposts.retain(|signpost| signpost.0 <= from);
         (self.next, self.end, self.padded) = (from, start + kept, None);
         Ok(bytes.split_off(kept as usize))
     }
 
-    /// Removes what follows the last record, where an older whole record could lie in wait.
+    /// Removes what follows the last record, if an older whole record could lie in wait there.
+    /// Returns the file's length.
     pub(super) fn drop_excess(&self) -> io::Result<u64> {
+        if let Some(padded) = self.padded {
+            return Ok(padded);
+        }
         self.file.set_len(self.end)?;
         self.file.sync_data()?;
         Ok(self.end)

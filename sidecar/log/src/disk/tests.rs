@@ -78,3 +78,25 @@ fn a_later_primarys_entries_replace_the_tail_across_segments() {
     assert_eq!(history.last(), 22);
     assert_eq!(read_all(&disk, 1, 22), [&old[..19], &new].concat());
 }
+
+#[test]
+fn a_reused_file_brings_back_nothing_that_it_held_not_even_a_record_that_would_fit() {
+    let root = TempDir::new().unwrap();
+    let (mut disk, mut history) = Disk::open(root.path()).unwrap();
+    let large = entries(1..=2, 1, SEGMENT_BYTES as usize);
+    for entry in &large {
+        disk.write(std::slice::from_ref(entry)).unwrap();
+        history.extend(entry);
+    }
+    let mut planted = Vec::new();
+    let salt = Name::of(&disk.segments[0].path).unwrap().salt;
+    entries(3..=4, 1, 5).iter().for_each(|entry| record::encode(entry, salt, &mut planted));
+    open_writable(&disk.segments[0].path).unwrap().write_all_at(&planted, 0).unwrap();
+    disk.compact(Manifest { history, ..Manifest::default() }).unwrap();
+
+    disk.write(&entries(3..=3, 1, 5)).unwrap();
+    let reused = &disk.segments[1];
+    assert!(fs::metadata(&reused.path).unwrap().len() > SEGMENT_BYTES, "it is a new file");
+    let (disk, history) = Disk::open(root.path()).unwrap();
+    assert_eq!((history.last(), read_all(&disk, 3, 3)), (3, entries(3..=3, 1, 5)));
+}
