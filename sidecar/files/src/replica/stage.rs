@@ -5,11 +5,13 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
+use std::num::NonZero;
+use std::ops::Range;
 
 use rustix::fs::{Advice, Mode, OFlags, fadvise, fchmod, futimens};
 use understudy_sqlite::read_up_to;
 
-use crate::blocks::{Layout, Run};
+use crate::blocks::{Hash, Layout, Run};
 use crate::change::{Content, ParcelId, Version};
 use crate::directory::{Meta, timestamps};
 use crate::error::Result;
@@ -17,6 +19,9 @@ use crate::index::Object;
 use crate::source::{self, Plain, Source};
 use crate::store::{Store, kept_name, staged_name};
 use crate::transfer::{discard_parcels, open_parcel};
+
+/// The disk starts on each this much of a long copy, so that little is left to sync at its end.
+const WRITE_BEHIND: u64 = 4 << 20;
 
 /// Applies a new version. `fresh` collects the blocks that it brings.
 pub(super) fn write(
@@ -168,29 +173,64 @@ pub(super) fn rehash(
     file.set_len(object.version.size)?;
     let mut staged = Plain::open(file, layout)?;
     let mut overlay = store.index.overlay(object.id)?.peekable();
-    let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+    let mut buffer = Vec::new();
     let end = layout.blocks_in(object.version.size);
+    if base.is_some() {
+        // Reading ahead would fill the page cache with the zeros of the holes.
+        fadvise(&staged.file, 0, None, Advice::Random)?;
+    }
 
     for span in layout.spans(0..end.max(store.index.extent(object.id)?)) {
-        let (_, mut hashes) = staged.span(layout, span.clone(), &mut ours)?;
-        if let Some(base) = base.as_mut().filter(|_| span.start < end) {
-            let data = base.data(layout, span.clone(), &mut theirs)?;
-            let room = object.version.size - span.start * layout.block_size();
-            let data = &data[..data.len().min(room as usize)];
-            let mut merged = layout.hashes(span.clone(), data);
-            while let Some(block) = overlay.next_if(|block| *block < span.end) {
-                let at = (block - span.start) as usize;
-                merged[at] = hashes[at];
+        let hashes = match base.as_mut().filter(|_| span.start < end) {
+            Some(base) => {
+                let own = std::iter::from_fn(|| overlay.next_if(|block| *block < span.end));
+                merge(layout, span.clone(), base.as_mut(), &mut staged, own, &mut buffer)?
             }
-            for run in layout.differences(span.start, &hashes, &merged, data) {
-                layout.write(&staged.file, &run)?;
-            }
-            hashes = merged;
-        }
+            None => staged.span(layout, span.clone(), &mut buffer)?.1,
+        };
         store.index.replace_hashes(object, span.start, &hashes)?;
     }
     (object.base, object.seen) = (None, None);
     store.index.clear_overlay(object.id)?;
     store.index.outdate(object.id)?;
     store.index.put(object)
+}
+
+/// Fills one span of `staged` from `base`, around its `own` blocks. Returns the span's hashes.
+fn merge(
+    layout: Layout,
+    span: Range<u64>,
+    base: &mut dyn Source,
+    staged: &mut Plain,
+    own: impl Iterator<Item = u64>,
+    buffer: &mut Vec<u8>,
+) -> Result<Vec<Hash>> {
+    let offset = |block: u64| ((block - span.start) * layout.block_size()) as usize;
+    let mut filled = base.data(layout, span.clone(), buffer)?.len();
+    for block in own {
+        buffer[filled..filled.max(offset(block + 1))].fill(0);
+        filled = filled.max(offset(block + 1));
+        let slot = &mut buffer[offset(block)..offset(block + 1)];
+        let length = staged.fill(block, slot)?;
+        slot[length..].fill(0);
+    }
+    let room = staged.size - span.start * layout.block_size();
+    let data = &buffer[..filled.min(room as usize)];
+    let hashes = layout.hashes(span.clone(), data);
+    // Whatever the file has there is replaced, so no hash of it may seem to be right already.
+    let unknown = Vec::from_iter(hashes.iter().map(|hash| !hash));
+    for run in layout.differences(span.start, &unknown, &hashes, data) {
+        layout.write(&staged.file, &run)?;
+    }
+    let written = span.end * layout.block_size();
+    if written.is_multiple_of(WRITE_BEHIND) {
+        // This starts to write dirty pages, and leaves them in the cache.
+        fadvise(
+            &staged.file,
+            written - WRITE_BEHIND,
+            NonZero::new(WRITE_BEHIND),
+            Advice::DontNeed,
+        )?;
+    }
+    Ok(hashes)
 }
