@@ -270,3 +270,25 @@ fn found<T>(result: rustix::io::Result<T>) -> io::Result<Option<T>> {
 pub(crate) fn handle_path(file: &impl AsFd) -> String {
     format!("/proc/self/fd/{}", file.as_fd().as_raw_fd())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nothing_is_opened_or_made_through_a_symlink() {
+        let top = tempfile::tempdir().unwrap();
+        let path = |name| top.path().join(name);
+        std::fs::create_dir(path("outside")).unwrap();
+        std::fs::write(path("outside/file"), "not ours").unwrap();
+        std::os::unix::fs::symlink("outside", path("to-directory")).unwrap();
+        std::os::unix::fs::symlink("outside/file", path("to-file")).unwrap();
+
+        let directory = Directory::open(top.path()).unwrap();
+        assert!(directory.descend([&b"to-directory"[..]]).unwrap().is_none());
+        assert!(directory.make([&b"to-directory"[..], b"new"]).is_err());
+        assert!(directory.open_file(b"to-file", OFlags::WRONLY).unwrap().is_none());
+        directory.create(b"to-file").unwrap();
+        assert_eq!(std::fs::read_to_string(path("outside/file")).unwrap(), "not ours");
+    }
+}

@@ -90,9 +90,10 @@ impl Engine {
         };
         let watching =
             self.retry_at().is_none() && (self.primary.is_some() || !self.store.is_sovereign());
+        let eager = self.primary.as_ref().is_some_and(Primary::is_eager);
         let mut sources = vec![PollFd::new(&shared.bell, PollFlags::IN)];
         match &self.store.survey.watcher.queue {
-            Some(queue) if watching && now >= self.listen_at => {
+            Some(queue) if watching && (eager || now >= self.listen_at) => {
                 sources.push(PollFd::new(queue, PollFlags::IN))
             }
             Some(_) if watching => wake = wake.min(self.listen_at),

@@ -3,16 +3,18 @@
 //! The kernel queues an inotify event before the call that caused it returns. So when a reply has
 //! been read from the app, each change before it is in that queue, with the engine, or in the log.
 
+mod batch;
+
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use tokio::sync::oneshot;
+use futures::FutureExt;
 use understudy_core::{Barrier, Commit, Term};
 use understudy_log::Index;
 
-use crate::Error;
+use self::batch::Batches;
 use crate::error::Result;
 use crate::shared::Shared;
 
@@ -26,6 +28,9 @@ pub(crate) struct Gate {
     appended: AtomicU64,
     /// The last such entry that is known to be committed.
     confirmed: AtomicU64,
+    /// A reply has been held since the engine last asked.
+    wanted: AtomicBool,
+    pub(crate) batches: Batches,
 }
 
 impl Gate {
@@ -53,6 +58,10 @@ impl Gate {
         self.confirmed.store(0, SeqCst);
     }
 
+    pub(crate) fn take_demand(&self) -> bool {
+        self.wanted.swap(false, SeqCst)
+    }
+
     /// The entry that holds the last change, if every change is in the log. It looks in the order in
     /// which a change travels, so that none slips past.
     fn last_entry(&self, term: Term) -> Option<Index> {
@@ -70,16 +79,13 @@ impl Barrier for Replies {
         if last.is_some_and(|last| last <= gate.confirmed.load(SeqCst)) {
             return None;
         }
-        let (reply, captured) = oneshot::channel();
-        match last {
-            Some(last) => drop(reply.send(Ok(last))),
-            None => self.0.send(move |engine| engine.hold(term, reply)),
-        }
+        gate.wanted.store(true, SeqCst);
+        self.0.metrics.held_replies.inc();
         let shared = self.0.clone();
-        Some(Box::pin(async move {
-            let entry = captured.await.map_err(|_| Error::Deposed)??;
-            Ok(confirm(&shared, term, entry).await?)
-        }))
+        Some(match last {
+            Some(last) => Box::pin(async move { Ok(confirm(&shared, term, last).await?) }),
+            None => Box::pin(batch::join(&shared, term).map(|outcome| Ok(outcome?))),
+        })
     }
 }
 

@@ -29,7 +29,7 @@ impl Metrics {
             ("shipped_bytes", "Changed content sent, counted once", &self.shipped_bytes),
             ("fetched_bytes", "Content fetched to fill this member", &self.fetched_bytes),
             ("cuts", "Sets of changes written to the log", &self.cuts),
-            ("held_replies", "Replies that waited for a cut", &self.held_replies),
+            ("held_replies", "Replies that waited for a commit", &self.held_replies),
             ("freezes", "Times that the app was stopped to read a file", &self.freezes),
             ("published", "Paths published on this replica", &self.published),
             ("set_aside", "Paths set aside", &self.set_aside),

@@ -37,6 +37,9 @@ const UNHURRIED_SHARE: u32 = 4;
 /// More hints than this are captured without further delay, which bounds their memory.
 const MAX_DIRTY: usize = 16_384;
 
+/// How many cuts may be tried ahead of a reply. One can come too early, in mid-transaction.
+const HEAD_STARTS: u8 = 2;
+
 /// After this many rounds, a cut need no longer be the state of one instant.
 const EXACT_ROUNDS: u32 = 4;
 /// After this many, the app is frozen to finish one that still could lose a file.
@@ -57,7 +60,9 @@ pub(crate) struct Primary {
     tracks: HashMap<ObjectId, Track>,
     troubles: Troubles,
     waiters: Vec<Waiter>,
+    /// When a reply was last known to be held.
     last_waiter: Instant,
+    head_starts: u8,
     cut_by: Instant,
     rested_at: Instant,
     frozen: Option<reader::Freeze>,
@@ -82,6 +87,7 @@ impl Primary {
             troubles: Troubles::default(),
             waiters: Vec::new(),
             last_waiter: Instant::ZERO,
+            head_starts: 0,
             cut_by: Instant::NEVER,
             rested_at: Instant::ZERO,
             frozen: None,
@@ -109,14 +115,25 @@ impl Primary {
         self.cut_by = self.cut_by.min(Instant::now());
     }
 
+    /// Whether it wants to hear of the app's next write at once.
+    pub(crate) fn is_eager(&self) -> bool {
+        self.head_starts > 0
+    }
+
     pub(crate) fn next_wake(&self, store: &Store) -> Instant {
+        if self.is_eager() && !self.dirty.is_empty() {
+            return Instant::ZERO;
+        }
         let cut = self.cut_by.max(self.rested_at);
         cut.min(self.schedule.next_wake()).min(store.survey.next_wake())
     }
 
     pub(crate) fn step(&mut self, store: &mut Store) -> Result {
-        self.absorb(store)?;
         let now = Instant::now();
+        if store.shared.gate.take_demand() {
+            (self.last_waiter, self.head_starts) = (now, HEAD_STARTS);
+        }
+        self.absorb(store)?;
         if store.survey.patrol(&store.tree, &store.index, now)? {
             self.recheck_open_files(store)?;
         }
@@ -126,12 +143,13 @@ impl Primary {
         self.note_found(store);
 
         let (any_due, others_quiet) = self.take_due(now);
-        let pressing = any_due || !self.waiters.is_empty() || self.dirty.len() >= MAX_DIRTY;
+        let awaited = !self.waiters.is_empty() || self.take_head_start(store);
+        let pressing = any_due || awaited || self.dirty.len() >= MAX_DIRTY;
         if pressing || store.survey.is_behind() || now >= self.cut_by.max(self.rested_at) {
             self.cut(store, others_quiet)?;
             let done = Instant::now();
             self.rested_at = done + ((done - now) * UNHURRIED_SHARE).min(EVENTUALLY);
-            self.answer_waiters(store, done);
+            self.answer_waiters();
         }
         let survey = &store.survey;
         let seen_all = survey.unwatched.is_empty() && !survey.is_behind();
@@ -141,11 +159,22 @@ impl Primary {
         Ok(())
     }
 
-    fn answer_waiters(&mut self, store: &Store, now: Instant) {
-        if !self.waiters.is_empty() {
-            self.last_waiter = now;
-            store.shared.metrics.held_replies.inc_by(self.waiters.len() as u64);
+    /// Whether to cut before the reply that will need it has come. A commit is in the WAL before the
+    /// app has synced it, so the replicas can sync at the same time. That pays only where a cut is
+    /// cheap, and while the log has nothing else to do.
+    fn take_head_start(&mut self, store: &Store) -> bool {
+        if !self.is_eager() || self.dirty.is_empty() {
+            return false;
         }
+        let followed = |path| self.tracks.values().any(|track| track.follows(path));
+        let idle =
+            store.shared.gate.batches.are_idle() && store.shared.log.commit() >= self.outbox.last;
+        let pays = idle && self.dirty.keys().all(followed);
+        self.head_starts = if pays { self.head_starts - 1 } else { 0 };
+        pays
+    }
+
+    fn answer_waiters(&mut self) {
         let unread = self.troubles.unconfirmable();
         for waiter in self.waiters.drain(..) {
             let unread = unread.map(|path| Err(Error::Unread(path.to_string())));

@@ -34,6 +34,8 @@ const MAX_TRACKS: usize = 384;
 const NOTICEABLE: u64 = 16 << 20;
 /// The pause between the pieces of an upload.
 const TRICKLE: Duration = Duration::from_millis(1);
+/// The same while replies are held, each of which would otherwise queue behind a piece.
+const COURTESY: Duration = Duration::from_millis(8);
 /// A file's own timestamp postpones it only if it is younger than the delay by more than this.
 const SLACK: Duration = Duration::from_millis(50);
 
@@ -50,8 +52,18 @@ pub(super) struct Track {
     /// When it was last read whole.
     pub(super) verified: Instant,
     pub(super) restless_until: Instant,
+    /// No more of an upload is sent before then.
+    pub(super) next_piece: Instant,
     pub(super) snapshot: Option<Snapshot>,
+    /// The last reading needed only what the WAL had gained.
+    pub(super) followed: bool,
     used: Instant,
+}
+
+impl Track {
+    pub(super) fn follows(&self, path: &FilePath) -> bool {
+        self.followed && self.path == *path
+    }
 }
 
 pub(super) enum Read {
@@ -293,6 +305,10 @@ impl Primary {
         }
         if let Some(trouble) = deferral {
             self.defer(&path, hint, trouble, outcome.is_some());
+            if outcome.is_some() && Instant::now() - self.last_waiter < EVENTUALLY {
+                track.next_piece = Instant::now() + COURTESY;
+                self.cut_by = self.cut_by.min(track.next_piece);
+            }
         }
         if track.open || track.mapped || track.snapshot.is_some() || deferral.is_some() {
             self.remember(object.id, track);

@@ -53,6 +53,7 @@ impl Reader<'_> {
         let identity = Object::identity(self.object.version.root, status);
         let followed = track.snapshot.take().filter(|_| seen.is_some_and(|it| it.0 == identity));
 
+        let was_followed = followed.is_some();
         let mut current = match followed {
             Some(snapshot) => self.catch_up(&place, snapshot, BTreeSet::new())?,
             // There was no WAL last time, and nothing has been checkpointed since.
@@ -69,6 +70,7 @@ impl Reader<'_> {
             }
             None => None,
         };
+        track.followed = was_followed && current.is_some();
         if current.is_none() {
             current = self.every_page(&place)?;
         }

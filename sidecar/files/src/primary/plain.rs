@@ -58,7 +58,8 @@ impl Reader<'_> {
             let appending = matches!(track.pattern, Pattern::Appending | Pattern::Skimmed)
                 && now < track.verified + interval;
             let upload = status.size > shipped + UPLOAD && track.pattern != Pattern::InPlace;
-            if track.pattern == Pattern::InPlace && status.size > LARGE {
+            let in_place = track.pattern == Pattern::InPlace && status.size > LARGE;
+            if in_place || (upload && now < track.next_piece) {
                 return Ok(Read::Deferred(Trouble::Uncovered));
             }
             let grown = status.size > shipped || status.fingerprint == track.fingerprint;

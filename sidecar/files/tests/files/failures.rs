@@ -102,7 +102,11 @@ async fn what_the_primary_cannot_read_is_named_and_not_taken_for_a_delete() {
     assert!(cluster.problem(0, "FileUnreadable").await.contains("/data/file (Permission denied"));
     cluster.write(0, "later", "x");
     eventually("later files arrive", || cluster.read(1, "later").is_some()).await;
+    // Long enough for a removal to be shipped and published.
+    cluster.reply().await;
+    tokio::time::sleep(10 * BRIEF).await;
     assert_eq!(cluster.read(1, "file").unwrap(), "readable");
+    assert!(cluster.read(1, "locked/inside").is_some());
 
     chmod("file", 0o600);
     chmod("locked", 0o755);

@@ -48,6 +48,21 @@ async fn with_nothing_changed_a_reply_goes_at_once_and_waiting_replies_share_a_c
 }
 
 #[tokio::test]
+async fn a_later_reply_gets_a_later_cut_and_is_not_held_up_by_one_that_nobody_reads() {
+    let mut cluster = Cluster::running(2, NEVER).await;
+    let (barrier, cuts) = (cluster.files(0).barrier(), cluster.metric(0, "cuts"));
+    cluster.write(0, "file", "first");
+    let _never_polled = barrier.pending(cluster.term).unwrap();
+    eventually("it has its cut", || cluster.metric(0, "cuts") > cuts).await;
+
+    cluster.write(0, "file", "second");
+    cluster.reply().await;
+    cluster.crash(0).await;
+    cluster.elect(1).await;
+    assert_eq!(cluster.read(1, "file").unwrap(), "second");
+}
+
+#[tokio::test]
 async fn a_reply_that_cannot_be_committed_is_an_error() {
     let mut cluster = Cluster::running(2, NEVER).await;
     cluster.group.isolate(0);
@@ -138,6 +153,43 @@ async fn files_that_never_hold_still_are_captured_in_a_state_that_they_had() {
         counts.is_sorted_by(|a, b| a >= b) && counts[0] - counts[counts.len() - 1] <= 1,
         "{counts:?}"
     );
+}
+
+/// The writer puts the same count in the first block and then in the last, far faster than the file
+/// can be read. One pass would find the last ahead of the first, which it never is.
+#[tokio::test]
+async fn a_file_that_changes_while_it_is_read_is_read_again() {
+    const LAST: u64 = 4 << 20;
+    let mut cluster = Cluster::running(2, NEVER).await;
+    cluster.write(0, "file", noise(1, LAST as usize));
+    let file = File::options().write(true).open(cluster.path(0, "file")).unwrap();
+    let write = move |count: u64| {
+        [0, LAST].iter().for_each(|at| file.write_all_at(&count.to_le_bytes(), *at).unwrap())
+    };
+    write(1);
+    cluster.reply().await;
+    let (running, done) = (cluster.app.running.clone(), Arc::new(AtomicBool::new(false)));
+    let stop = done.clone();
+    let writer = std::thread::spawn(move || {
+        for count in (2..).take_while(|_| !stop.load(Ordering::Relaxed)) {
+            let _running = futures::executor::block_on(running.lock());
+            write(count);
+        }
+    });
+    let read = cluster.metric(0, "read_bytes");
+    while cluster.metric(0, "read_bytes") < read + 3 * LAST {
+        cluster.reply().await;
+        tokio::task::yield_now().await;
+    }
+    cluster.crash(0).await;
+    done.store(true, Ordering::Relaxed);
+    writer.join().unwrap();
+
+    cluster.elect(1).await;
+    let copy = fs::read(cluster.path(1, "file")).unwrap();
+    let [first, last] =
+        [0, LAST as usize].map(|at| u64::from_le_bytes(*copy[at..].first_chunk().unwrap()));
+    assert!(first == last || first == last + 1, "{first} and {last}");
 }
 
 #[tokio::test]
