@@ -85,6 +85,13 @@ plugin: ## Write target/kubectl-understudy
 	$(STATIC_BUILD) -p kubectl-understudy --bin kubectl-understudy
 	mv target/$(TARGET)/release/kubectl-understudy target/
 
+# With the sidecar selected too, the libraries get the same features as there.
+.PHONY: proxy-bench
+proxy-bench:
+	e2e/install-tools apt:haproxy apt:wrk
+	$(STATIC_BUILD) -p understudy-traffic --bin understudy-traffic
+	mv target/$(TARGET)/release/understudy-traffic target/
+
 .PHONY: image
 image: programs ## Write target/image.tar, which holds local.test/understudy:dev
 	rm -rf target/image.tar target/buildah

@@ -25,14 +25,19 @@ impl Loopback {
         File::open(format!("/proc/{}/ns/net", sidecar.0)).ok().map(Self)
     }
 
+    /// The sockets and processes that `work` makes are on the pod's network, and stay there.
+    pub fn enter<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        let inside = || {
+            move_into_link_name_space(self.0.as_fd(), None).expect("root can enter a network");
+            work()
+        };
+        std::thread::scope(|scope| scope.spawn(inside).join().unwrap())
+    }
+
     /// Loopback accepts or refuses at once, unless the listener's backlog is full.
     pub fn connect_blocking(&self, port: u16) -> io::Result<std::net::TcpStream> {
-        // A socket stays in the network in which it was made, and only this thread goes there.
-        let connect = || {
-            move_into_link_name_space(self.0.as_fd(), None)?;
-            std::net::TcpStream::connect_timeout(&(Ipv4Addr::LOCALHOST, port).into(), secs(1))
-        };
-        let stream = std::thread::scope(|scope| scope.spawn(connect).join().unwrap())?;
+        let address = (Ipv4Addr::LOCALHOST, port).into();
+        let stream = self.enter(|| std::net::TcpStream::connect_timeout(&address, secs(1)))?;
         stream.set_nodelay(true).map(|()| stream)
     }
 

@@ -6,8 +6,10 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::process::Command;
+use understudy_crds::names::ADMIN_PORT;
 
 use crate::cluster::run;
+use crate::http;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Member {
@@ -77,6 +79,15 @@ impl Member {
         let text =
             run(self.command("curl").args(["-fsS", "--noproxy", "*", &url]), "").await.unwrap();
         serde_json::from_str(&text).unwrap()
+    }
+
+    /// The sum of the sidecar's metric `understudy_NAME`, over all its labels.
+    pub async fn metric(&self, name: &str) -> f64 {
+        let metrics = http::get(self.address(ADMIN_PORT), "/metrics").await.unwrap();
+        let name = format!("understudy_{name}");
+        assert!(metrics.contains(name.trim_end_matches("_total")), "there is no metric {name}");
+        let samples = metrics.lines().filter(|line| line.split([' ', '{']).next() == Some(&name));
+        samples.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum::<f64>()
     }
 
     /// Silently drops the packets that match an nftables expression, in the `input` or `output` hook.

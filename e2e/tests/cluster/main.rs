@@ -21,6 +21,7 @@ mod outage_of_the_readme;
 mod outage_of_the_release;
 mod outage_soak;
 mod probes;
+mod real_clients;
 mod rotation;
 mod serving;
 mod sessions;

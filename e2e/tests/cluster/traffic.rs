@@ -18,13 +18,13 @@ use understudy_e2e::{Member, Site, Specimen, cluster, http, secs, until};
 
 const TO_WORKERS: &str = "routes: [{methods: [GET], to: Workers}]";
 
-fn policy(name: &str, spec: &str) -> String {
+pub(crate) fn policy(name: &str, spec: &str) -> String {
     let kind = "apiVersion: understudy.dev/v1alpha1\nkind: LoadBalancingPolicy";
     format!("{kind}\nmetadata: {{name: {name}}}\nspec: {{group: app, {spec}}}")
 }
 
 /// Waits for the policy's condition to have this reason, and returns its message.
-async fn verdict(site: &Site, name: &str, reason: &str) -> String {
+pub(crate) async fn verdict(site: &Site, name: &str, reason: &str) -> String {
     until(&format!("{name} to be {reason}"), async || {
         let policy = site.api::<LoadBalancingPolicy>().get(name).await.ok()?;
         let condition = policy.status?.conditions.pop()?;
@@ -194,6 +194,37 @@ async fn the_pool_example_spreads_jobs_and_finishes_them_when_a_worker_or_the_co
     controller.thaw();
     assert_eq!(new, successor.name);
     assert!(!jobs.contains_key(&new) && !jobs.contains_key(&members[0].name), "{jobs:?}");
+}
+
+#[tokio::test]
+async fn a_failing_app_is_retried_within_the_budget_and_only_on_the_chosen_status() {
+    let site = Site::shared("budget").await;
+    let retry = "retry: {statusCodes: [503], maxRetries: 5, initialDelay: 1ms, jitter: 0ms, budgetPercent: 20}";
+    site.apply(&policy("app", retry)).await;
+    let app = Specimen::stateful_set(&site, 2).apply(&site).await;
+    let members = site.healthy("app", 2).await;
+    let client = http::Client::new(secs(40));
+    let fail = async |path, status| {
+        let failure = client.send("GET", members[1].address(app.port), path, "").await.unwrap_err();
+        assert!(failure.to_string().starts_with(status), "{failure}");
+    };
+    let retries = async |member: usize| members[member].metric("proxy_retries_total").await;
+    app.tell("fail-health", true);
+    until("the policy", async || {
+        (fail("/health", "503").await, retries(1).await > 0.0).1.then_some(())
+    })
+    .await;
+
+    let before = retries(1).await;
+    for _ in 0..500 {
+        fail("/health", "503").await;
+    }
+    let after = retries(1).await;
+    assert!((50.0..=100.0).contains(&(after - before)), "{before}, then {after}");
+    for _ in 0..100 {
+        fail("/nowhere", "404").await;
+    }
+    assert_eq!([retries(0).await, retries(1).await], [0.0, after]);
 }
 
 #[tokio::test]

@@ -58,7 +58,8 @@ async fn long_kazoos_own_suite_passes() {
 #[ignore = "minutes; the same runs in one process by default"]
 async fn long_the_java_client_sees_what_it_sees_of_zookeeper() {
     play(&mut java(&["Differential", "4"]).await).await;
-    for scene in ["serversDown", "cableOut", "lockThroughFailover", "cache"] {
+    for scene in ["serversDown", "cableOut", "oneLeaderAfterOutage", "lockThroughFailover", "cache"]
+    {
         play(&mut java(&["Scenes", scene]).await).await;
     }
 }
@@ -90,6 +91,10 @@ async fn the_pods_of_the_kazoo_example_take_turns_and_go_on_without_the_primary(
         .await
     };
     let before = all_work_after(&members, 0).await;
+    let relay = Relay::start(&site, &members[1].name, ZOOKEEPER_PORT).await;
+    let server = relay.address.to_string();
+    let mut zkcli = java(&["org.apache.zookeeper.ZooKeeperMain", "-server", &server]).await;
+    assert!(clients::run(zkcli.args(["ls", "/locks"])).await.contains("[report]"));
 
     members[0].cut_from_api_server().await;
     members[0].cut_from_peers().await;

@@ -22,6 +22,8 @@ pub const TCP: u16 = 15_003;
 /// Where the app of each member listens, for HTTP/1 and TCP, and for HTTP/2.
 pub const APP: u16 = 15_011;
 pub const APP_HTTP2: u16 = 15_012;
+/// For TCP on a cluster, where no two ports of a group may be the same.
+pub const APP_TCP: u16 = 15_013;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Group {

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use crate::member::{APP, APP_HTTP2, Group};
+use crate::member::{APP, APP_HTTP2, APP_TCP, Group};
 use crate::process::{Process, command};
 
 pub const LARGE_BYTES: usize = 4 << 20;
@@ -14,12 +14,13 @@ pub const LARGE_BYTES: usize = 4 << 20;
 /// nginx as the first member's app, with the files `/small` and `/large`.
 pub fn file_server(directory: &Path, group: &Group) -> Result<Process> {
     fs::write(directory.join("large"), vec![b'x'; LARGE_BYTES])?;
-    let (http1, http2) = (group.at(0, APP), group.at(0, APP_HTTP2));
+    let [http1, http2, tcp] = [APP, APP_HTTP2, APP_TCP].map(|port| group.at(0, port));
     let server = format!(
         "sendfile on;
         server {{
             listen {http1} backlog=4096;
             listen {http2} http2;
+            listen {tcp};
             root {};
             location = /small {{ return 200 'small'; }}
         }}",

@@ -10,7 +10,6 @@ mod tree;
 use std::process::Stdio;
 
 use tokio::process::{Child, Command};
-use understudy_e2e::Member;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
@@ -36,11 +35,4 @@ fn spawn(command: &mut Command) -> Child {
 fn median(mut values: Vec<f64>) -> f64 {
     values.sort_by(f64::total_cmp);
     values[values.len() / 2]
-}
-
-/// The sidecar's counter `understudy_files_NAME_total`.
-async fn counter(member: &Member, name: &str) -> u64 {
-    let metrics = understudy_e2e::http::get(member.address(7301), "/metrics").await.unwrap();
-    let prefix = format!("understudy_files_{name}_total ");
-    metrics.lines().find_map(|line| line.strip_prefix(&prefix)?.parse().ok()).expect(name)
 }

@@ -6,7 +6,7 @@ use tokio::time::sleep;
 use understudy_e2e::{Fault, Member, Site, Specimen, http, millis, secs, sized, until};
 
 use crate::transfer::{GROUP, move_in, ours};
-use crate::{counter, output, tree};
+use crate::{output, tree};
 
 const FILE_BYTES: u64 = 1024;
 
@@ -38,7 +38,7 @@ async fn add(site: &Site, name: &str, count: u64, size: u64) -> (f64, Vec<Member
 }
 
 /// How much content a replica's sidecar reads when it starts again.
-async fn reread(site: &Site, members: &[Member]) -> u64 {
+async fn reread(site: &Site, members: &[Member]) -> f64 {
     let old = members[1].sidecar();
     old.kill();
     until("a new sidecar", async || members[1].process(Member::SIDECAR).filter(|it| *it != old))
@@ -47,7 +47,7 @@ async fn reread(site: &Site, members: &[Member]) -> u64 {
     members[0].write("live/marker", "");
     until("a new file to arrive", async || members[1].read("live/marker")).await;
     site.healthy("app", 2).await;
-    counter(&members[1], "read_bytes").await
+    members[1].metric("files_read_bytes_total").await
 }
 
 /// Keeps a session of two seconds alive on `member`, and never returns unless that fails.

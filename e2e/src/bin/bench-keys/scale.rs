@@ -5,8 +5,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use understudy_crds::names::ADMIN_PORT;
-use understudy_e2e::{Member, Site, http, millis, secs};
+use understudy_e2e::{Member, Site, millis, secs};
 
 use crate::servers::Servers;
 use crate::spread;
@@ -58,12 +57,6 @@ fn keep_alive(servers: &Servers, server: usize, clients: &mut [Client], done: &A
     }
 }
 
-async fn metric(member: &Member, name: &str) -> f64 {
-    let page = http::get(member.address(ADMIN_PORT), "/metrics").await.unwrap();
-    let prefix = format!("understudy_{name} ");
-    page.lines().find_map(|line| line.strip_prefix(&prefix)).expect(name).parse().unwrap()
-}
-
 pub(crate) async fn run(site: &Site, members: &[Member]) {
     let maximum = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
@@ -87,7 +80,7 @@ pub(crate) async fn run(site: &Site, members: &[Member]) {
             keep_alive(&servers, server, &mut clients, &done);
         })
     });
-    let all_there = async || (metric(&members[0], "keys").await >= KEYS as f64).then_some(());
+    let all_there = async || (members[0].metric("keys").await >= KEYS as f64).then_some(());
     understudy_e2e::until("every session to have its key", all_there).await;
     let full = (failovers(site, members, servers).await, servers.mebibytes());
 
@@ -95,7 +88,7 @@ pub(crate) async fn run(site: &Site, members: &[Member]) {
     let requests = Vec::from_iter(paths().map(|path| wire::set(&path)));
     for some in (0..REWRITES).flat_map(|_| requests.chunks(5000)) {
         client.pipeline(some.iter(), 64);
-        largest = largest.max(metric(&members[0], "log_disk_bytes").await);
+        largest = largest.max(members[0].metric("log_disk_bytes").await);
     }
     all_there().await.expect("no session has expired");
     done.store(true, SeqCst);
@@ -112,6 +105,6 @@ pub(crate) async fn run(site: &Site, members: &[Member]) {
         [(REWRITES * requests.concat().len()) as f64, largest].map(|bytes| bytes / 1048576.0);
     println!(
         "\nNo session expired. While {written:.0} MiB of further writes went in, the log and its \
-         snapshot took at most {largest:.0} MiB of disk."
+         snapshot took at most {largest:.0} MiB of disk, besides 12 MiB of spare files."
     );
 }

@@ -1,8 +1,10 @@
 //! Operations a second, CPU for each, and memory.
 
+use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant};
 
-use understudy_e2e::{Member, Site, millis, secs, sized};
+use rustix::time::{ClockId, clock_gettime};
+use understudy_e2e::{Member, Site, cluster, millis, secs, sized};
 
 use crate::servers::Servers;
 use crate::{spread, wire};
@@ -41,6 +43,18 @@ fn measure(servers: &Servers, case: Case, duration: Duration) -> [f64; 2] {
     [count / start.elapsed().as_secs_f64(), (servers.cpu_seconds() - cpu) * 1e6 / count]
 }
 
+/// The microseconds of CPU that it takes to write one value over old blocks, and sync it.
+fn bare_sync() -> f64 {
+    const SYNCS: u64 = 2000;
+    let file = tempfile::tempfile_in(cluster::state()).unwrap();
+    let write = |bytes: &[u8], at| file.write_all_at(bytes, at).and_then(|()| file.sync_data());
+    write(&[0; 100 * SYNCS as usize], 0).unwrap();
+    let cpu = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap();
+    let before = cpu();
+    (0..SYNCS).for_each(|count| write(&[1; 100], 100 * count).unwrap());
+    (cpu() - before).as_secs_f64() * 1e6 / SYNCS as f64
+}
+
 pub(crate) async fn run(site: &Site, members: &[Member]) {
     let both = [Servers::sidecars(members), Servers::zookeeper(site, members).await];
     let warm_ups = [secs(3), secs(sized("JVM_WARM_UP_SECONDS", 45))];
@@ -72,8 +86,10 @@ pub(crate) async fn run(site: &Site, members: &[Member]) {
     }
     let [ours, theirs] = both.each_ref().map(Servers::mebibytes);
     println!(
-        "\nAfterwards the largest sidecar held {ours:.0} MiB and the largest ZooKeeper server \
+        "\nWith one write in flight nothing is shared, and its three syncs alone take {:.0} µs of CPU.\n\n\
+         Afterwards the largest sidecar held {ours:.0} MiB and the largest ZooKeeper server \
          {theirs:.0} MiB: a ratio of {:.2} (goal 0.10).",
+        3.0 * bare_sync(),
         ours / theirs
     );
 }

@@ -1,18 +1,16 @@
-//! Clients and members that vanish without a FIN, in network namespaces with no route out.
+//! Clients that vanish without a FIN, in network namespaces with no route out.
 
-use std::fs::{self, Permissions};
-use std::io::{BufRead, BufReader, Read, Write};
+use std::fs;
+use std::io::{Read, Write};
 use std::net::{IpAddr, TcpListener, TcpStream};
 use std::os::fd::AsFd;
-use std::os::unix::fs::PermissionsExt;
-use std::process::{Command, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use understudy_traffic::member::{APP, Group, HTTP, TCP};
-use understudy_traffic::process::{Process, command, output, wait_for};
+use understudy_traffic::process::{Process, command, output};
 
 use crate::PROGRAM;
 
@@ -78,51 +76,6 @@ impl Drop for Hosts {
     fn drop(&mut self) {
         self.0.iter().for_each(|host| _ = command(&format!("ip netns delete {host}")).output());
     }
-}
-
-fn postgres(program: &str, arguments: &str) -> Result<Command> {
-    let directory = output(&mut command("pg_config --bindir"))?;
-    let user = "setpriv --reuid nobody --regid nogroup --clear-groups";
-    let mut postgres = command(&format!("{user} {}/{program} {arguments}", directory.trim()));
-    postgres.current_dir("/");
-    Ok(postgres)
-}
-
-#[test]
-fn a_row_lock_in_postgresql_is_freed_when_the_cable_of_its_client_or_entry_point_is_cut()
--> Result<()> {
-    let (hosts, directory) = (Hosts::new("lock")?, tempfile::tempdir()?);
-    let (group, _members) = hosts.group()?;
-    fs::set_permissions(&directory, Permissions::from_mode(0o777))?;
-    let data = directory.path().join("data");
-    output(postgres("initdb", "--no-sync --no-locale -U test -D")?.arg(&data))?;
-    fs::write(data.join("pg_hba.conf"), "host all all samenet trust")?;
-    let mut server =
-        postgres("postgres", &format!("-h {NEAR} -p {APP} -c unix_socket_directories= -D"))?;
-    let _server = Process::serve(server.arg(&data).stderr(Stdio::null()), group.at(0, APP))?;
-
-    let psql =
-        |entry: IpAddr| postgres("psql", &format!("-XqAt -h {entry} -p {TCP} -U test postgres"));
-    let run = |sql: &str| output(psql(NEAR)?.args(["-c", sql]));
-    wait_for("PostgreSQL", || run("CREATE TABLE t AS VALUES (1), (2)").is_ok())?;
-    let lock = |(row, entry): (u8, IpAddr)| {
-        let mut client = Process::start(psql(entry)?.stdin(Stdio::piped()).stdout(Stdio::piped()))?;
-        let input = client.0.stdin.as_mut().context("no input")?;
-        writeln!(input, "BEGIN; SELECT * FROM t WHERE column1 = {row} FOR UPDATE;")?;
-        BufReader::new(client.0.stdout.as_mut().context("no output")?)
-            .read_line(&mut String::new())?;
-        anyhow::Ok(client)
-    };
-    let _holders = hosts.on_far(|| Ok([lock((1, NEAR))?, lock((2, FAR))?]))?;
-
-    // Idle but alive, they keep their locks.
-    thread::sleep(DEAD_PEER + Duration::from_secs(1));
-    assert_eq!(run("SELECT * FROM t FOR UPDATE SKIP LOCKED")?, "");
-    let cut = hosts.cut()?;
-    assert_eq!(run("SET lock_timeout = '30s'; SELECT * FROM t FOR UPDATE")?, "1\n2\n");
-    println!("both locks were free after {:.1?}, with a deadPeer of {DEAD_PEER:?}", cut.elapsed());
-    assert!(cut.elapsed() < BOUND, "{:?}", cut.elapsed());
-    Ok(())
 }
 
 #[test]

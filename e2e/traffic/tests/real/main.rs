@@ -1,6 +1,5 @@
-//! The proxy between real clients and real servers. Those that cut cables need root.
+//! The proxy between real sockets. The tests that cut cables need root.
 
-mod clients;
 mod dead_peers;
 mod memory;
 
