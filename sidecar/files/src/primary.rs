@@ -5,6 +5,7 @@ mod database;
 mod outbox;
 mod plain;
 mod reader;
+mod track;
 mod troubles;
 
 use std::collections::{BTreeSet, HashMap};
@@ -15,8 +16,8 @@ use understudy_core::{Instant, Term};
 use understudy_log::Index as LogIndex;
 use understudy_sqlite::{JOURNAL, WAL};
 
-use self::capture::Track;
 pub(crate) use self::outbox::Outbox;
+use self::track::Track;
 use self::troubles::Troubles;
 use crate::Error;
 use crate::change::{Change, ObjectId};
@@ -132,6 +133,8 @@ impl Primary {
         let now = Instant::now();
         if store.shared.gate.take_demand() {
             (self.last_waiter, self.head_starts) = (now, HEAD_STARTS);
+        } else if now - self.last_waiter >= EVENTUALLY {
+            self.head_starts = 0;
         }
         self.absorb(store)?;
         if store.survey.patrol(&store.tree, &store.index, now)? {

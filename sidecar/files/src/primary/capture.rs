@@ -8,11 +8,12 @@ use std::time::Duration;
 
 use rustix::fs::FileType;
 use understudy_core::Instant;
-use understudy_sqlite::{COMPANIONS, Snapshot};
+use understudy_sqlite::COMPANIONS;
 
 use super::database::Place;
-use super::plain::{LARGE, Pattern, SMALL};
+use super::plain::{Pattern, SMALL};
 use super::reader::Reader;
+use super::track::Track;
 use super::troubles::Trouble;
 use super::{EVENTUALLY, Primary, Round, is_paired};
 use crate::Error;
@@ -28,8 +29,6 @@ use crate::store::Store;
 use crate::survey::{Hint, Hints};
 use crate::tree::Root;
 
-/// A followed database takes two descriptors. One that has no track is read whole.
-const MAX_TRACKS: usize = 384;
 /// To read more than this for a held reply is worth a word in the status.
 const NOTICEABLE: u64 = 16 << 20;
 /// The pause between the pieces of an upload.
@@ -38,33 +37,6 @@ const TRICKLE: Duration = Duration::from_millis(1);
 const COURTESY: Duration = Duration::from_millis(8);
 /// A file's own timestamp postpones it only if it is younger than the delay by more than this.
 const SLACK: Duration = Duration::from_millis(50);
-
-/// What the primary remembers of a database, or of a file that is open for writing.
-#[derive(Default)]
-pub(super) struct Track {
-    path: FilePath,
-    pub(super) open: bool,
-    /// It has changed with no event to say so, as through mmap.
-    mapped: bool,
-    pub(super) pattern: Pattern,
-    /// As of the last reading, even one that proved nothing.
-    pub(super) fingerprint: u64,
-    /// When it was last read whole.
-    pub(super) verified: Instant,
-    pub(super) restless_until: Instant,
-    /// No more of an upload is sent before then.
-    pub(super) next_piece: Instant,
-    pub(super) snapshot: Option<Snapshot>,
-    /// The last reading needed only what the WAL had gained.
-    pub(super) followed: bool,
-    used: Instant,
-}
-
-impl Track {
-    pub(super) fn follows(&self, path: &FilePath) -> bool {
-        self.followed && self.path == *path
-    }
-}
 
 pub(super) enum Read {
     /// A `whole` version waits for no delay, and a `partial` one is only the start of the file.
@@ -304,21 +276,34 @@ impl Primary {
             batch.late.extend(COMPANIONS.map(|suffix| (path.companion(suffix), Hint::default())));
         }
         if let Some(trouble) = deferral {
-            self.defer(&path, hint, trouble, outcome.is_some());
-            if outcome.is_some() && Instant::now() - self.last_waiter < EVENTUALLY {
-                track.next_piece = Instant::now() + COURTESY;
-                self.cut_by = self.cut_by.min(track.next_piece);
-            }
+            self.defer(&path, hint, &mut track, trouble, outcome.is_some());
         }
         if track.open || track.mapped || track.snapshot.is_some() || deferral.is_some() {
             self.remember(object.id, track);
         }
-        let Some((written, fingerprint, whole)) = outcome else { return Ok(()) };
+        let Some((written, fingerprint, whole)) = outcome else {
+            return self.follow_rename(store, batch, &found, object.id);
+        };
         (object.base, object.seen) = (Some(object.held), Some((identity, fingerprint)));
         if before.is_some() && (status.links > 1 || found.name.object != Some(object.id)) {
             self.visit_other_names(store, batch, &found, object.id, written.is_some())?;
         }
         self.record(store, &found, &object, written, fingerprint, whole)
+    }
+
+    /// A file that is left out of a cut must still get its new name, or losing its old one would
+    /// take its last version with it.
+    fn follow_rename(
+        &mut self,
+        store: &Store,
+        batch: &mut Batch<'_>,
+        found: &Found,
+        id: ObjectId,
+    ) -> Result {
+        let renamed = Some(id).filter(|id| found.name.object != Some(*id));
+        let Some(object) = store.index.object(renamed)? else { return Ok(()) };
+        self.visit_other_names(store, batch, found, id, false)?;
+        self.record(store, found, &object, None, 0, false)
     }
 
     /// Hard links share the object's delay. Names that no longer lead to it must leave in this cut.
@@ -355,7 +340,14 @@ impl Primary {
         }
     }
 
-    fn defer(&mut self, path: &FilePath, hint: Hint, trouble: Trouble, in_part: bool) {
+    fn defer(
+        &mut self,
+        path: &FilePath,
+        hint: Hint,
+        track: &mut Track,
+        trouble: Trouble,
+        in_part: bool,
+    ) {
         let now = Instant::now();
         self.deferred.insert(path.clone(), Hint { thorough: false, ..hint });
         if trouble != Trouble::Uncovered || !self.waiters.is_empty() {
@@ -364,7 +356,12 @@ impl Primary {
         if in_part {
             self.schedule.shipped(Some(path));
         }
-        if in_part || trouble == Trouble::RestlessDatabase {
+        if in_part && now - self.last_waiter < EVENTUALLY {
+            track.next_piece = now + COURTESY;
+        }
+        if track.next_piece > now {
+            self.cut_by = self.cut_by.min(track.next_piece);
+        } else if in_part || trouble == Trouble::RestlessDatabase {
             self.cut_by = self.cut_by.min(now + TRICKLE);
         }
     }
@@ -414,33 +411,6 @@ impl Primary {
         {
             self.schedule.changed(path, root.delays, Instant::now());
         }
-    }
-
-    fn remember(&mut self, id: ObjectId, track: Track) {
-        if self.tracks.len() >= MAX_TRACKS
-            && let Some((&oldest, _)) = self.tracks.iter().min_by_key(|(_, track)| track.used)
-        {
-            self.tracks.remove(&oldest);
-        }
-        self.tracks.insert(id, track);
-    }
-
-    /// Closes the databases that were deleted.
-    pub(super) fn forget_dropped(&mut self, store: &mut Store, dropped: &[ObjectId]) {
-        for track in dropped.iter().filter_map(|id| self.tracks.remove(id)) {
-            store.survey.databases.remove(&track.path);
-        }
-    }
-
-    /// Stores to a mapped page that is already dirty move no timestamp, so only reading finds them.
-    pub(crate) fn recheck_open_files(&mut self, store: &mut Store) -> Result {
-        for (id, track) in self.tracks.iter().filter(|(_, track)| track.open || track.mapped) {
-            let version = store.index.object(Some(*id))?.map(|object| object.version);
-            if version.is_some_and(|it| it.kind == Kind::File(Layout::Plain) && it.size <= LARGE) {
-                store.survey.note(track.path.clone(), Hint { written: true, ..Hint::default() });
-            }
-        }
-        Ok(())
     }
 }
 

@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use understudy_sqlite::{Continuity, JOURNAL, Snapshot, WAL};
 
-use super::capture::{Read, Track};
+use super::capture::Read;
 use super::reader::{Effort, Reader};
+use super::track::Track;
 use super::troubles::Trouble;
 use crate::directory::{Directory, Status};
 use crate::error::Result;

@@ -8,8 +8,9 @@ use std::time::Duration;
 
 use understudy_core::Instant;
 
-use super::capture::{Read, Track};
+use super::capture::Read;
 use super::reader::{Effort, INLINE_BYTES, Reader};
+use super::track::Track;
 use super::troubles::Trouble;
 use crate::directory::{Status, TICK};
 use crate::error::Result;

@@ -114,6 +114,26 @@ async fn replies_wait_for_an_upload_only_once_it_is_closed_and_the_status_says_s
     assert_eq!(&end, b"end");
 }
 
+#[tokio::test]
+async fn a_file_that_replies_do_not_wait_for_keeps_its_last_version_through_a_rename() {
+    let mut cluster = Cluster::running(2, NEVER).await;
+    let store = File::create(cluster.path(0, "store")).unwrap();
+    for (word, at) in [(b"kept", 2 << 20), (b"kept", 0)] {
+        store.write_all_at(word, at).unwrap();
+        cluster.reply().await;
+    }
+    store.set_len(100 << 20).unwrap();
+    fs::rename(cluster.path(0, "store"), cluster.path(0, "renamed")).unwrap();
+    store.write_all_at(b"late", 1 << 20).unwrap();
+    cluster.reply().await;
+
+    cluster.crash(0).await;
+    cluster.elect(1).await;
+    let mut start = [0; 4];
+    File::open(cluster.path(1, "renamed")).unwrap().read_exact_at(&mut start, 0).unwrap();
+    assert_eq!(&start, b"kept");
+}
+
 /// The two files stand for an encrypted database and its journal: the writer keeps their counters
 /// equal, or the first one ahead, and rewrites each from its start to its end.
 #[tokio::test]
