@@ -97,9 +97,7 @@ impl Disk {
         self.cut(first)?;
         if self.segments.last().is_none_or(|segment| segment.end >= SEGMENT_BYTES) {
             self.segments.last().map(Segment::drop_excess).transpose()?;
-            let segment = Segment::create(&self.dir, first, self.spares.pop())?;
-            sync_dir(&self.dir)?;
-            self.segments.push(segment);
+            self.segments.push(Segment::create(&self.dir, first, self.spares.pop())?);
         }
         self.segments.last_mut().map_or(Ok(()), |segment| segment.append(entries))
     }
@@ -197,9 +195,8 @@ impl Disk {
             mark_file.write(mark)?;
             aside::copy(root, &dir)?;
         }
-        // Segments that end within the snapshot cannot be continued, and a failed start may have
-        // left an empty one beside the one that took its place.
-        let needless = segments.extract_if(.., |it| it.next <= manifest.index() || it.end == 0);
+        // Segments that end within the snapshot cannot be continued.
+        let needless = segments.extract_if(.., |it| it.next <= manifest.index());
         stranded.extend(needless.map(|segment| segment.path));
         Self::sweep(&dir, &manifest, &stranded)?;
         sync_dir(&dir)?;

@@ -3,7 +3,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use super::{corrupt, open_writable, record};
+use super::{corrupt, open_writable, record, sync_dir};
 use crate::entry::{BATCH_BYTES, batch};
 use crate::{Entry, Index};
 
@@ -51,21 +51,23 @@ impl Segment {
     /// in less than half the time that adding new ones does.
     pub(super) fn create(dir: &Path, first: Index, spare: Option<PathBuf>) -> io::Result<Self> {
         let name = Name { first, salt: rand::random() };
-        spare.map(|spare| fs::rename(spare, name.path(dir))).transpose()?;
-        let mut segment = Self::empty(dir, name)?;
-        segment.padded = Some(segment.file.metadata()?.len());
-        Ok(segment)
+        let path = name.path(dir);
+        let Some(spare) = spare else { return Self::empty(path, name) };
+        let segment = Self::empty(spare, name)?;
+        let padded = Some(segment.file.metadata()?.len());
+        // Last, so that no failure leaves a file of this name that the log does not know.
+        fs::rename(&segment.path, &path)?;
+        Ok(Self { path, padded, ..segment })
     }
 
-    fn empty(dir: &Path, name: Name) -> io::Result<Self> {
-        let (path, Name { first, salt }) = (name.path(dir), name);
+    fn empty(path: PathBuf, Name { first, salt }: Name) -> io::Result<Self> {
         let (file, signposts) = (open_writable(&path)?, vec![(first, 0)]);
         Ok(Self { path, first, next: first, end: 0, file, salt, padded: None, signposts })
     }
 
     /// Shows `visit` each entry up to the first bad record.
     pub(super) fn open(dir: &Path, name: Name, mut visit: impl FnMut(&Entry)) -> io::Result<Self> {
-        let mut segment = Self::empty(dir, name)?;
+        let mut segment = Self::empty(name.path(dir), name)?;
         // A killed process may have left writes that are readable but not durable.
         segment.file.sync_data()?;
         let bytes = fs::read(&segment.path)?;
@@ -80,6 +82,9 @@ impl Segment {
     }
 
     pub(super) fn append(&mut self, entries: &[Entry]) -> io::Result<()> {
+        if self.end == 0 {
+            self.path.parent().map(sync_dir).transpose()?;
+        }
         let padded = self.drop_excess()?;
         self.padded = None;
         let mut bytes = Vec::with_capacity(entries.iter().map(Entry::weight).sum());
