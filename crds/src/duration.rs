@@ -1,5 +1,4 @@
 use std::borrow::Cow;
-use std::fmt;
 use std::time::Duration;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
@@ -33,12 +32,6 @@ impl From<kube::core::Duration> for GoDuration {
 impl From<GoDuration> for kube::core::Duration {
     fn from(duration: GoDuration) -> Self {
         duration.0.into()
-    }
-}
-
-impl fmt::Display for GoDuration {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?}", self.0)
     }
 }
 

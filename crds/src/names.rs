@@ -9,6 +9,7 @@ pub const PRIORITY_ANNOTATION: &str = "understudy.dev/priority";
 pub const DEFAULT_PRIORITY: u32 = 100;
 /// On a pod or its node.
 pub const PERFORMANCE_FACTOR_ANNOTATION: &str = "understudy.dev/performance-factor";
+pub const LOG_LEVEL_ANNOTATION: &str = "understudy.dev/log-level";
 /// A digest of the settings that the pod was injected with.
 pub const INJECTED_ANNOTATION: &str = "understudy.dev/injected";
 /// The claim that holds the pod's state.
@@ -24,6 +25,9 @@ pub const RESERVED_PORTS: std::ops::RangeInclusive<u16> = 7300..=7309;
 
 /// Where the sidecar finds the group's Secret.
 pub const CREDENTIALS_DIRECTORY: &str = "/var/run/secrets/understudy.dev";
+
+/// Where the sidecar finds each of the app's volumes that it needs, by name.
+pub const VOLUMES_DIRECTORY: &str = "/volumes";
 
 /// The keys of the group's Secret.
 pub mod secret {

@@ -17,7 +17,7 @@ pub struct Roster {
     pub spec: ReplicationGroupSpec,
     /// How many members the workloads ask for.
     pub expected: usize,
-    /// In order of name.
+    /// By the name's length and then by name, so that `app-10` follows `app-9`.
     pub members: Vec<RosterMember>,
     /// The volumes of in-sync members that are known to exist no more.
     pub departed: BTreeSet<String>,

@@ -81,13 +81,14 @@ impl Member {
         serde_json::from_str(&text).unwrap()
     }
 
-    /// The sum of the sidecar's metric `understudy_NAME`, over all its labels.
-    pub async fn metric(&self, name: &str) -> f64 {
+    /// The sum of the sidecar's metric `understudy_NAME`, over all its labels, if it has any yet.
+    pub async fn metric(&self, name: &str) -> Option<f64> {
         let metrics = http::get(self.address(ADMIN_PORT), "/metrics").await.unwrap();
         let name = format!("understudy_{name}");
-        assert!(metrics.contains(name.trim_end_matches("_total")), "there is no metric {name}");
         let samples = metrics.lines().filter(|line| line.split([' ', '{']).next() == Some(&name));
-        samples.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum::<f64>()
+        samples
+            .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
+            .reduce(|a, b| a + b)
     }
 
     /// Silently drops the packets that match an nftables expression, in the `input` or `output` hook.

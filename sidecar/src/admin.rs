@@ -52,7 +52,7 @@ async fn ready(State(admin): State<Admin>) -> impl IntoResponse {
     };
     if !it.outlook.ready {
         not("not in sync")
-    } else if it.roster.spec.standby == Standby::Hot && it.app.as_ref().is_none_or(broken) {
+    } else if it.standby == Standby::Hot && it.app.as_ref().is_none_or(broken) {
         not("the app is not ready")
     } else {
         (StatusCode::OK, "ready")
@@ -60,10 +60,15 @@ async fn ready(State(admin): State<Admin>) -> impl IntoResponse {
 }
 
 async fn metrics(State(admin): State<Admin>) -> impl IntoResponse {
-    let mut body = String::new();
-    if let Some((_, registry)) = admin.0.get() {
-        _ = text::encode(&mut body, registry);
-    }
+    // Some metrics wait for locks, which the election's thread must not.
+    let encoding = tokio::task::spawn_blocking(move || {
+        let mut body = String::new();
+        if let Some((_, registry)) = admin.0.get() {
+            _ = text::encode(&mut body, registry);
+        }
+        body
+    });
+    let body = encoding.await.unwrap_or_default();
     ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], body)
 }
 

@@ -73,7 +73,7 @@ async fn status(State(mut member): State<Member>, Query(options): Query<Options>
 fn describe(it: &Situation, mandate: &Mandate) -> Value {
     // A Hot app that acts on this answer must be behind the fence first. A Cold one always is.
     let fenced = it.app.as_ref().is_some_and(|app| app.leads == Some(it.view.term));
-    let acting = mandate.holds(it.view.term) && (fenced || it.roster.spec.standby == Standby::Cold);
+    let acting = mandate.holds(it.view.term) && (fenced || it.standby == Standby::Cold);
     let primary = it.view.primary.as_ref().filter(|_| acting || !it.view.is_primary());
     json!({
         "role": Role::of(acting),

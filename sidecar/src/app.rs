@@ -105,7 +105,11 @@ impl Connection {
         // Until the conductor has spoken, a supervisor is better off with the orders that it has.
         _ = self.orders.changed().await;
         loop {
-            let Ok((socket, _)) = listener.accept().await else { continue };
+            let Ok((socket, _)) = listener.accept().await else {
+                // Usually a lack of descriptors, which a retry at once would only spin on.
+                tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+                continue;
+            };
             if let Err(error) = self.converse(link(socket)).await {
                 info!(%error, "the app's container has ended");
             }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 use tokio::sync::watch;
 use tracing::warn;
-use understudy_core::{Barrier, Commit, Term, View};
+use understudy_core::{Barrier, Commit, Problem, Term, View};
 use understudy_crds::files::{Acknowledge, FilesPath, Mount};
 use understudy_crds::{Roster, Standby};
 use understudy_files::{Config, Delays, Files, Frozen, Replicated, Setup};
@@ -46,6 +46,19 @@ pub(crate) async fn open(
         max_watches: usize::MAX,
     });
     Ok(Some(files.await?))
+}
+
+/// A problem for each path that was added to the group after this pod was made, and is out of reach.
+pub(crate) fn unreached(pod: &Pod, kubernetes: &Kubernetes) -> watch::Receiver<Vec<Problem>> {
+    let mounts = pod.settings.mounts.clone();
+    kubernetes.derive(move |roster| {
+        let unreached = roster.spec.files.iter().filter(|files| resolve(files, &mounts).is_none());
+        let problem = |FilesPath { path, .. }: &FilesPath| Problem {
+            reason: "RestartNeeded".into(),
+            message: format!("{path} is not replicated until this pod is made again"),
+        };
+        unreached.map(problem).collect()
+    })
 }
 
 /// `None` if the path lies on a volume that this sidecar was not given.

@@ -1,8 +1,8 @@
 //! One member of a group. This file only wires the parts together.
 //!
-//! There are two threads. The control thread talks to Kubernetes, the other members' elections and
-//! the supervisor, so that no amount of traffic can delay a heartbeat. The main thread carries the
-//! traffic and the replication, and conducts each term of office.
+//! There are two threads. The control thread talks to Kubernetes, the kubelet's probes, the other
+//! members' elections and the supervisor, so that no amount of traffic can delay a heartbeat. The
+//! main thread carries the traffic and the replication, and conducts each term of office.
 
 mod admin;
 mod api;
@@ -41,8 +41,8 @@ use crate::state::State;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
-    let level = std::env::var("UNDERSTUDY_LOG").map_or(Ok(Level::INFO), |level| level.parse())?;
-    understudy_crds::logging::start(level);
+    let level = std::env::var("LOG_LEVEL").unwrap_or_default().parse();
+    understudy_crds::logging::start(level.unwrap_or(Level::INFO));
     let pod = Arc::new(Pod::from_environment()?);
     let mut terminate = signal(SignalKind::terminate())?;
     let control = start_control_thread()?;
@@ -63,7 +63,7 @@ async fn main() -> anyhow::Result<()> {
     info!(id = %me.id, group = pod.settings.group, "starting");
 
     let (elector, election) = Elector::new(me, &pod, volume, state, kubernetes.clone());
-    let senses = Senses::new(&kubernetes, &election, &app);
+    let senses = Senses::new(&pod, &kubernetes, &election, &app);
     let replication = Replication::start(&pod, &network, &election, &kubernetes, &app).await?;
     let barrier = replication.files.as_ref().map(|files| files::barrier(files, &kubernetes));
     let proxy = traffic::start(&pod, &network, &election, barrier, &kubernetes)?;

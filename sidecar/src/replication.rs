@@ -26,6 +26,7 @@ pub(crate) struct Replication {
     pub(crate) sessions: Sessions,
     closed_ports: watch::Receiver<Vec<Problem>>,
     pub(crate) files: Option<Files>,
+    unreached_files: watch::Receiver<Vec<Problem>>,
     _running: Arc<Running>,
 }
 
@@ -50,7 +51,15 @@ impl Replication {
         machines.extend(files.as_ref().map(|files| (Lane::Files, files.machine())));
         let running = log.start(machines).await?;
         let closed_ports = sessions::start(&sessions, kubernetes);
-        Ok(Self { log, sessions, closed_ports, files, _running: Arc::new(running) })
+        let unreached_files = files::unreached(pod, kubernetes);
+        Ok(Self {
+            log,
+            sessions,
+            closed_ports,
+            files,
+            unreached_files,
+            _running: Arc::new(running),
+        })
     }
 
     pub(crate) fn progress(&self) -> watch::Receiver<Progress> {
@@ -58,8 +67,11 @@ impl Replication {
     }
 
     pub(crate) fn problems(&self) -> Vec<Problems> {
-        let mut all =
-            vec![(REDUNDANT, self.log.problems()), (REDUNDANT, self.closed_ports.clone())];
+        let mut all = vec![
+            (REDUNDANT, self.log.problems()),
+            (REDUNDANT, self.closed_ports.clone()),
+            (FILES_CURRENT, self.unreached_files.clone()),
+        ];
         all.extend(self.files.as_ref().map(|files| (FILES_CURRENT, files.problems())));
         all
     }

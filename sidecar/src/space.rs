@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 use understudy_core::Problem;
+use understudy_crds::names::VOLUMES_DIRECTORY;
 use understudy_crds::status::REDUNDANT;
 
 use crate::reporter::Problems;
 
 /// Holds the volumes that this member writes to, each under its name.
-const VOLUMES: &str = "/volumes";
 const INTERVAL: Duration = Duration::from_secs(5);
 /// However large the volume, this much is plenty.
 const PLENTY_OF_BYTES: u64 = 10 << 30;
@@ -34,7 +34,7 @@ pub(crate) fn watch() -> Problems {
 }
 
 fn nearly_full(before: &BTreeSet<String>) -> BTreeSet<String> {
-    let volumes = std::fs::read_dir(VOLUMES).into_iter().flatten().flatten();
+    let volumes = std::fs::read_dir(VOLUMES_DIRECTORY).into_iter().flatten().flatten();
     let full = volumes.filter_map(|volume| {
         let (name, it) =
             (volume.file_name().into_string().ok()?, rustix::fs::statvfs(volume.path()).ok()?);

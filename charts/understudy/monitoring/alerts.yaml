@@ -28,7 +28,7 @@ groups:
         annotations: *group
       # Malformed requests are the clients' trouble.
       - alert: UnderstudyRequestsRejected
-        expr: sum by (namespace, group) (rate(understudy_proxy_rejections_total{reason!="BrokenBody"}[2m])) > 0
+        expr: sum by (namespace, group) (rate(understudy_proxy_rejections_total{reason!~"BrokenBody|Host|TransferCoding|Connect"}[2m])) > 0
         for: 10m
         labels: {severity: warning}
         annotations: *group

@@ -89,6 +89,17 @@ async fn long_a_file_is_retrieved_in_the_very_second_in_which_it_is_due() {
     assert!(measured.iter().all(|(due, at)| at.as_secs() == *due));
 }
 
+#[tokio::test]
+async fn a_path_that_running_pods_cannot_reach_is_not_called_replicated() {
+    let site = Site::shared("unreached").await;
+    Specimen::stateful_set(&site, 1).with_files().await.group("files: null").apply(&site).await;
+    site.healthy("app", 1).await;
+    site.kubectl(r#"patch rg app --type=merge -p {"spec":{"files":[{"path":"/data"}]}}"#).await;
+    assert!(site.condition("app", "FilesCurrent", "RestartNeeded").await.contains("/data"));
+    site.kubectl("delete pod app-0").await;
+    site.condition("app", "FilesCurrent", "Current").await;
+}
+
 /// Two pods that run without Understudy and have these files, and are then labelled.
 async fn adopt(site: &Site, contents: [Option<&str>; 2]) -> Specimen {
     let template = |group: Option<&str>, grace: u32| {

@@ -208,7 +208,8 @@ async fn a_failing_app_is_retried_within_the_budget_and_only_on_the_chosen_statu
         let failure = client.send("GET", members[1].address(app.port), path, "").await.unwrap_err();
         assert!(failure.to_string().starts_with(status), "{failure}");
     };
-    let retries = async |member: usize| members[member].metric("proxy_retries_total").await;
+    let retries =
+        async |member: usize| members[member].metric("proxy_retries_total").await.unwrap_or(0.0);
     app.tell("fail-health", true);
     until("the policy", async || {
         (fail("/health", "503").await, retries(1).await > 0.0).1.then_some(())

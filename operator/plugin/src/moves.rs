@@ -125,7 +125,9 @@ async fn request(
         _ = tokio::signal::ctrl_c() => Err("interrupted; a move that has begun goes on".into()),
     };
     // A request that was given up must not take effect at some later, surprising moment.
-    annotate(None).await?;
+    if let (Err(error), Err(_)) = (annotate(None).await, &outcome) {
+        return Err(error.into());
+    }
     terminal::print(&outcome.map_err(anyhow::Error::msg)?)
 }
 

@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1::{Container, PodSpec, VolumeMount};
 use understudy_crds::ReplicationGroupSpec;
-use understudy_supervisor::{DIRECTORY, PLAN_VARIABLE, PROGRAM, Plan};
+use understudy_supervisor::{DIRECTORY, PLAN_VARIABLE, POD_IP_VARIABLE, PROGRAM, Plan};
 
 use super::sidecar::{SUPERVISOR_VOLUME, mount};
 use super::{Refusal, field_variable, json_variable};
@@ -34,7 +34,7 @@ pub(super) fn supervise(
     command.insert(0, PROGRAM.into());
     app.env.get_or_insert_default().extend([
         json_variable(PLAN_VARIABLE, plan),
-        field_variable("UNDERSTUDY_POD_IP", "status.podIP"),
+        field_variable(POD_IP_VARIABLE, "status.podIP"),
     ]);
     let shared = VolumeMount { read_only: Some(true), ..mount(SUPERVISOR_VOLUME, DIRECTORY) };
     app.volume_mounts.get_or_insert_default().push(shared);

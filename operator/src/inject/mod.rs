@@ -78,6 +78,7 @@ pub(crate) fn inject(
 pub(crate) fn fingerprint(spec: &ReplicationGroupSpec, config: &SidecarConfig) -> String {
     let fixed = json!([
         config.image,
+        config.pull_policy,
         config.pull_secrets,
         config.resources,
         spec.standby,

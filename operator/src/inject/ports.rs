@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use k8s_openapi::api::core::v1::{ContainerPort, PodSpec};
+use k8s_openapi::api::core::v1::{Container, ContainerPort, PodSpec};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use understudy_crds::Port;
 use understudy_crds::names::RESERVED_PORTS;
 
@@ -36,6 +37,7 @@ pub(super) fn move_to_sidecar(
                 port: port.listen_port(),
             });
         }
+        spec.containers.iter_mut().for_each(|container| number_probes(container, port.port));
         let declared = spec.containers.iter_mut().flat_map(|it| it.ports.iter_mut().flatten());
         let mut moved: Vec<_> = declared
             .filter(|it| is_tcp(it) && it.container_port == i32::from(port.port))
@@ -56,4 +58,24 @@ pub(super) fn move_to_sidecar(
         listeners.append(&mut moved);
     }
     Ok(listeners)
+}
+
+/// A container's probes and hooks can name only its own ports, and `port` is about to lose its name.
+fn number_probes(container: &mut Container, port: u16) {
+    let Container { ports, startup_probe, readiness_probe, liveness_probe, lifecycle, .. } =
+        container;
+    let own =
+        ports.iter().flatten().filter(|it| is_tcp(it) && it.container_port == i32::from(port));
+    let names = Vec::from_iter(own.filter_map(|it| it.name.clone().map(IntOrString::String)));
+    let probes = [startup_probe, readiness_probe, liveness_probe].into_iter().flatten();
+    let hooks =
+        lifecycle.iter_mut().flat_map(|it| [&mut it.post_start, &mut it.pre_stop]).flatten();
+    let actions = (probes.map(|it| (&mut it.http_get, &mut it.tcp_socket)))
+        .chain(hooks.map(|it| (&mut it.http_get, &mut it.tcp_socket)));
+    for (http, tcp) in actions {
+        let targets = [http.as_mut().map(|it| &mut it.port), tcp.as_mut().map(|it| &mut it.port)];
+        for target in targets.into_iter().flatten().filter(|it| names.contains(it)) {
+            *target = IntOrString::Int(port.into());
+        }
+    }
 }

@@ -8,7 +8,8 @@ use k8s_openapi::api::core::v1::{
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use understudy_crds::PodSettings;
 use understudy_crds::names::{
-    ADMIN_PORT, CREDENTIALS_DIRECTORY, SIDECAR_CONTAINER, object_name, pull_secret_name, secret,
+    ADMIN_PORT, CREDENTIALS_DIRECTORY, LOG_LEVEL_ANNOTATION, SIDECAR_CONTAINER, object_name,
+    pull_secret_name, secret,
 };
 
 use super::state::{self, State};
@@ -40,6 +41,7 @@ pub(super) fn add(
             field_variable("POD_NAME", "metadata.name"),
             field_variable("POD_UID", "metadata.uid"),
             field_variable("POD_IP", "status.podIP"),
+            field_variable("LOG_LEVEL", &format!("metadata.annotations['{LOG_LEVEL_ANNOTATION}']")),
         ]),
         ports: Some(ports),
         volume_mounts: Some(vec![

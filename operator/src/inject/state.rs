@@ -23,7 +23,7 @@ impl State {
 
 /// Where the sidecar mounts the whole of one of the pod's volumes.
 pub(super) fn mount_point(volume: &str) -> String {
-    format!("/volumes/{volume}")
+    format!("{}/{volume}", understudy_crds::names::VOLUMES_DIRECTORY)
 }
 
 pub(super) fn locate(pod: &Pod, app: usize, volume: Option<&String>) -> Result<State, Refusal> {

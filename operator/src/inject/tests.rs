@@ -70,6 +70,17 @@ fn the_supervisor_goes_before_the_command_of_the_container_or_else_of_the_group(
 }
 
 #[test]
+fn another_containers_probe_keeps_its_port_when_the_name_moves() {
+    let front = "{name: front, ports: [{name: edge, containerPort: 80}], livenessProbe: {tcpSocket: {port: edge}}}";
+    let group = group("{container: app, ports: [{name: http, port: 80}]}");
+    let pod = inject(&pod(&[("/spec/containers/1", front)]), &group, &SidecarConfig::default());
+    assert_eq!(
+        json!(pod.unwrap())["spec"]["containers"][1]["livenessProbe"]["tcpSocket"]["port"],
+        80
+    );
+}
+
+#[test]
 fn the_name_of_a_group_port_moves_to_the_sidecar_and_other_names_stay() {
     let (app, sidecar) = injected(&pod(&[]), &group("{}"));
     assert_eq!(

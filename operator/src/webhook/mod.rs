@@ -89,7 +89,11 @@ async fn serve(
 ) {
     let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     loop {
-        let Ok((tcp, _)) = listener.accept().await else { continue };
+        let Ok((tcp, _)) = listener.accept().await else {
+            // Usually a lack of descriptors, which a retry at once would only spin on.
+            sleep(Duration::from_millis(100)).await;
+            continue;
+        };
         let Some(acceptor) = acceptors.borrow().clone() else { continue };
         let Ok(slot) = slots.clone().try_acquire_owned() else { continue };
         let (service, mut stopping) = (TowerToHyperService::new(routes.clone()), stopping.clone());

@@ -17,7 +17,8 @@ use crate::StartError;
 use crate::message::{Duty, Failure};
 use crate::transport::MAX_HEAD_BYTES;
 
-/// `primary`, `worker` or `probe`, a space, and the name of the port.
+/// `primary`, `worker` or `probe`, a space, and the name of the port. A bare `probe` is refused,
+/// and serves to fetch the load that the refusal carries.
 const JOB: HeaderName = HeaderName::from_static("understudy-job");
 const FAILURE: HeaderName = HeaderName::from_static("understudy-failure");
 /// A [`Report`](crate::balance::Report).

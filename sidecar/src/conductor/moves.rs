@@ -55,10 +55,9 @@ impl Situation {
     /// An app that has died in office is left down when another member should go on instead: with
     /// its own replication it may have come back empty, and a failed `promote` would fail again.
     pub(super) fn yields_on_failure(&self) -> bool {
-        let hooks = &self.roster.spec.hooks;
-        let replicates = !hooks.follow.is_empty() || !hooks.position.is_empty();
-        (replicates && !self.outlook.successors.is_empty())
-            || (!hooks.promote.is_empty() && self.has_willing_successor())
+        let hooks = super::upkeep::hooks(self);
+        (hooks.replicate() && !self.outlook.successors.is_empty())
+            || (hooks.promote.is_some() && self.has_willing_successor())
     }
 
     pub(super) fn serves_in(&self, term: Term) -> bool {

@@ -4,12 +4,13 @@ use std::time::Duration;
 use k8s_openapi::api::coordination::v1::Lease;
 use tokio::sync::watch;
 use understudy_core::{Instant, View};
-use understudy_crds::Roster;
+use understudy_crds::{Roster, Standby};
 use understudy_supervisor::Report;
 
 use crate::app::App;
 use crate::elector::{ElectionHandle, Outlook};
 use crate::kubernetes::Kubernetes;
+use crate::pod::Pod;
 
 /// Some decisions ripen with time alone.
 const TICK: Duration = Duration::from_millis(500);
@@ -18,6 +19,8 @@ const TICK: Duration = Duration::from_millis(500);
 #[derive(Clone)]
 pub(crate) struct Situation {
     pub(crate) now: Instant,
+    /// As this pod was made, whatever the group says by now.
+    pub(crate) standby: Standby,
     pub(crate) view: View,
     pub(crate) outlook: Outlook,
     pub(crate) app: Option<Report>,
@@ -28,6 +31,7 @@ pub(crate) struct Situation {
 /// Where each [`Situation`] comes from.
 #[derive(Clone)]
 pub(crate) struct Senses {
+    standby: Standby,
     view: watch::Receiver<View>,
     outlook: watch::Receiver<Outlook>,
     app: watch::Receiver<Option<Report>>,
@@ -36,8 +40,14 @@ pub(crate) struct Senses {
 }
 
 impl Senses {
-    pub(crate) fn new(kubernetes: &Kubernetes, election: &ElectionHandle, app: &App) -> Self {
+    pub(crate) fn new(
+        pod: &Pod,
+        kubernetes: &Kubernetes,
+        election: &ElectionHandle,
+        app: &App,
+    ) -> Self {
         Self {
+            standby: pod.settings.standby,
             view: election.view.clone(),
             outlook: election.outlook.clone(),
             app: app.reports.clone(),
@@ -49,6 +59,7 @@ impl Senses {
     pub(crate) fn now(&mut self) -> Situation {
         Situation {
             now: Instant::now(),
+            standby: self.standby,
             view: self.view.borrow_and_update().clone(),
             outlook: self.outlook.borrow_and_update().clone(),
             app: self.app.borrow_and_update().clone(),

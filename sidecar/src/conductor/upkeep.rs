@@ -145,7 +145,7 @@ impl Conductor {
     }
 }
 
-fn hooks(it: &Situation) -> Hooks {
+pub(super) fn hooks(it: &Situation) -> Hooks {
     let hooks = &it.roster.spec.hooks;
     let hook = |name: &str, command: &Vec<String>| {
         let hook =

@@ -113,11 +113,11 @@ impl Stored {
         ]))?;
         let (params, patch) = (PatchParams::default(), Patch::<()>::Json(patch));
         match kubernetes.leases.patch(&kubernetes.name, &params, &patch).await {
-            Ok(lease) => Ok(Swap::Won(Self::read(&lease)?)),
+            Ok(lease) => Ok(Swap::Written(Self::read(&lease)?)),
             Err(kube::Error::Api(status)) if matches!(status.code, 409 | 422) => {
                 let current = Self::fetch(kubernetes).await?;
                 ensure!(current.revision() != self.revision(), "refused: {}", status.message);
-                Ok(Swap::Lost(current))
+                Ok(Swap::Current(current))
             }
             Err(error) => Err(error.into()),
         }
@@ -125,9 +125,9 @@ impl Stored {
 }
 
 pub(super) enum Swap {
-    Won(Stored),
-    /// Also the outcome of a plain read.
-    Lost(Stored),
+    Written(Stored),
+    /// Another member wrote first, or this was only a read.
+    Current(Stored),
 }
 
 /// What a write needs beyond the election's own record.

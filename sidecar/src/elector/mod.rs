@@ -180,8 +180,8 @@ impl Elector {
     fn on_reply(&mut self, outcome: anyhow::Result<Swap>) {
         self.call = None;
         let reply = match outcome {
-            Ok(Swap::Won(stored)) => Reply::Written(self.keep(stored)),
-            Ok(Swap::Lost(stored)) => Reply::Current(self.keep(stored)),
+            Ok(Swap::Written(stored)) => Reply::Written(self.keep(stored)),
+            Ok(Swap::Current(stored)) => Reply::Current(self.keep(stored)),
             Err(error) => {
                 if !self.last_call_failed {
                     warn!(error = format!("{error:#}"), "cannot use the Lease");
@@ -286,14 +286,14 @@ impl Elector {
         let call = async move {
             anyhow::ensure!(saved, "the state volume cannot be written");
             let Call::Write { base, record } = call else {
-                return Ok(Swap::Lost(Stored::fetch(&kubernetes).await?));
+                return Ok(Swap::Current(Stored::fetch(&kubernetes).await?));
             };
             let stored = match known.filter(|known| known.revision() == base) {
                 Some(known) => known,
                 None => Stored::fetch(&kubernetes).await?,
             };
             if stored.revision() != base {
-                return Ok(Swap::Lost(stored));
+                return Ok(Swap::Current(stored));
             }
             stored.swap(&kubernetes, stored.followed_by(&record, &names)?).await
         };

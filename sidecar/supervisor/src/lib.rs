@@ -20,3 +20,4 @@ pub const PROGRAM: &str = "/.understudy/supervisor";
 pub const SOCKET: &str = "/.understudy/sidecar.sock";
 /// The variable that holds the [`Plan`], as JSON.
 pub const PLAN_VARIABLE: &str = "UNDERSTUDY_SUPERVISOR";
+pub const POD_IP_VARIABLE: &str = "UNDERSTUDY_POD_IP";

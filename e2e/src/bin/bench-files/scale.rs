@@ -47,7 +47,7 @@ async fn reread(site: &Site, members: &[Member]) -> f64 {
     members[0].write("live/marker", "");
     until("a new file to arrive", async || members[1].read("live/marker")).await;
     site.healthy("app", 2).await;
-    members[1].metric("files_read_bytes_total").await
+    members[1].metric("files_read_bytes_total").await.unwrap()
 }
 
 /// Keeps a session of two seconds alive on `member`, and never returns unless that fails.

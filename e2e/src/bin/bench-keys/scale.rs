@@ -80,7 +80,8 @@ pub(crate) async fn run(site: &Site, members: &[Member]) {
             keep_alive(&servers, server, &mut clients, &done);
         })
     });
-    let all_there = async || (members[0].metric("keys").await >= KEYS as f64).then_some(());
+    let all_there =
+        async || (members[0].metric("keys").await.unwrap() >= KEYS as f64).then_some(());
     understudy_e2e::until("every session to have its key", all_there).await;
     let full = (failovers(site, members, servers).await, servers.mebibytes());
 
@@ -88,7 +89,7 @@ pub(crate) async fn run(site: &Site, members: &[Member]) {
     let requests = Vec::from_iter(paths().map(|path| wire::set(&path)));
     for some in (0..REWRITES).flat_map(|_| requests.chunks(5000)) {
         client.pipeline(some.iter(), 64);
-        largest = largest.max(members[0].metric("log_disk_bytes").await);
+        largest = largest.max(members[0].metric("log_disk_bytes").await.unwrap());
     }
     all_there().await.expect("no session has expired");
     done.store(true, SeqCst);

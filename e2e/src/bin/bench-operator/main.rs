@@ -230,6 +230,8 @@ async fn writes(site: &Site) -> u64 {
             && has("resource", &OPERATORS_KINDS)
             // The kubelet asks for those.
             && !has("subresource", &["token"])
+            // The controller manager writes those, as when the operator's own pod is replaced.
+            && !(has("resource", &["poddisruptionbudgets"]) && has("subresource", &["status"]))
     });
     counts.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap() as u64).sum()
 }

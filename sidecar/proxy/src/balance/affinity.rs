@@ -69,10 +69,9 @@ pub(crate) fn member_key(name: &str) -> u64 {
     hash(name.as_bytes())
 }
 
-/// FNV-1a. It must never change, or members of two releases would send a session two ways.
+/// It must never change, or members of two releases would send a session two ways.
 fn hash(bytes: &[u8]) -> u64 {
-    let step = |hash: u64, byte: &u8| (hash ^ u64::from(*byte)).wrapping_mul(0x0100_0000_01b3);
-    scramble(bytes.iter().fold(0xcbf2_9ce4_8422_2325, step))
+    scramble(understudy_core::digest(bytes))
 }
 
 /// The finalizer of SplitMix64.

@@ -65,8 +65,12 @@ pub(super) async fn parameter(parts: &mut Parts, name: &str) -> Result<String, R
 
 pub(super) async fn bytes(body: Body, limit: usize) -> Result<Bytes, Rejection> {
     let read = timeout(BODY_PATIENCE, to_bytes(body, limit)).await;
-    read.map_err(|_| Rejection::malformed("the body did not arrive in time"))?
-        .map_err(|_| Rejection::TooLarge(limit))
+    read.map_err(|_| Rejection::malformed("the body did not arrive in time"))?.map_err(|error| {
+        match error.into_inner().is::<http_body_util::LengthLimitError>() {
+            true => Rejection::TooLarge(limit),
+            false => Rejection::malformed("the body broke off"),
+        }
+    })
 }
 
 /// Any content type will do, since `curl -d` sends a wrong one. No body is an empty object.

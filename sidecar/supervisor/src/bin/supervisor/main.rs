@@ -8,7 +8,7 @@ mod sidecar;
 mod supervisor;
 
 use anyhow::{Context, ensure};
-use understudy_supervisor::PLAN_VARIABLE;
+use understudy_supervisor::{PLAN_VARIABLE, POD_IP_VARIABLE};
 
 use crate::action::Actions;
 use crate::fence::Fence;
@@ -27,7 +27,7 @@ async fn main() -> anyhow::Result<()> {
     ensure!(!command.is_empty(), "usage: supervisor COMMAND...");
     let plan = std::env::var(PLAN_VARIABLE).context(PLAN_VARIABLE)?;
     let plan = serde_json::from_str(&plan).context(PLAN_VARIABLE)?;
-    let pod_ip = std::env::var("UNDERSTUDY_POD_IP").context("UNDERSTUDY_POD_IP")?.parse()?;
+    let pod_ip = std::env::var(POD_IP_VARIABLE).context(POD_IP_VARIABLE)?.parse()?;
 
     let fence = Fence::start()?;
     let actions = Actions { processes: Processes::start(fence.clone())?, pod_ip };
