@@ -86,7 +86,7 @@ async fn what_the_primary_cannot_read_is_named_and_not_taken_for_a_delete() {
     let mut own = capabilities(None).unwrap();
     own.effective -= CapabilitySet::DAC_OVERRIDE | CapabilitySet::DAC_READ_SEARCH;
     set_capabilities(None, own).unwrap();
-    let cluster = Cluster::running(2, BRIEF).await;
+    let mut cluster = Cluster::running(2, BRIEF).await;
     let chmod = |name, mode| {
         fs::set_permissions(cluster.path(0, name), Permissions::from_mode(mode)).unwrap()
     };
@@ -102,15 +102,19 @@ async fn what_the_primary_cannot_read_is_named_and_not_taken_for_a_delete() {
     assert!(cluster.problem(0, "FileUnreadable").await.contains("/data/file (Permission denied"));
     cluster.write(0, "later", "x");
     eventually("later files arrive", || cluster.read(1, "later").is_some()).await;
-    // Long enough for a removal to be shipped and published.
-    cluster.reply().await;
-    tokio::time::sleep(10 * BRIEF).await;
     assert_eq!(cluster.read(1, "file").unwrap(), "readable");
-    assert!(cluster.read(1, "locked/inside").is_some());
 
     chmod("file", 0o600);
     chmod("locked", 0o755);
     cluster.converge(1).await;
     eventually("the problem ends", || cluster.files(0).problems().borrow().is_empty()).await;
     assert_eq!(cluster.set_aside(1), []);
+
+    // A removal that had been shipped but not shown would take effect at a promotion.
+    chmod("file", 0);
+    chmod("locked", 0);
+    cluster.reply().await;
+    cluster.crash(0).await;
+    cluster.elect(1).await;
+    assert!(cluster.read(1, "file").is_some() && cluster.read(1, "locked/inside").is_some());
 }

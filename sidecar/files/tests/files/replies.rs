@@ -53,7 +53,11 @@ async fn a_later_reply_gets_a_later_cut_and_is_not_held_up_by_one_that_nobody_re
     let (barrier, cuts) = (cluster.files(0).barrier(), cluster.metric(0, "cuts"));
     cluster.write(0, "file", "first");
     let _never_polled = barrier.pending(cluster.term).unwrap();
-    eventually("it has its cut", || cluster.metric(0, "cuts") > cuts).await;
+    // The log runs on this thread, so blocking it keeps the first cut from being committed.
+    while cluster.metric(0, "cuts") == cuts {
+        tokio::task::yield_now().await;
+        std::thread::sleep(Duration::from_millis(20));
+    }
 
     cluster.write(0, "file", "second");
     cluster.reply().await;
