@@ -1,4 +1,4 @@
-//! What members send each other: the election's messages, the log's, and the log's commands.
+//! What members send each other: the messages of the election, the log and the files.
 
 #![no_main]
 
@@ -40,6 +40,7 @@ fn replica() -> Replica {
 fuzz_target!(|bytes: &[u8]| {
     decode::<Message>(bytes);
     decode::<Proposal>(bytes);
+    allocating_at_most(4096 + GROWTH * bytes.len(), || understudy_files::decodes(bytes));
 
     let (mut primary, mut link) = (replica(), None);
     primary.lead(Epoch { term: Term(1), nonce: 1 });

@@ -102,6 +102,26 @@ pub(crate) enum Change {
     SettleRemovals,
 }
 
+impl Change {
+    /// An entry holds no more than this many.
+    pub(crate) const MAX_IN_ENTRY: usize = 4096;
+
+    /// Reads the rest of an entry, after its [`Part`].
+    pub(crate) fn decode_all(bytes: &[u8]) -> Result<Vec<Self>> {
+        let (count, mut rest): (usize, _) = postcard::take_from_bytes(bytes)?;
+        if count > Self::MAX_IN_ENTRY.min(rest.len()) {
+            return Err(postcard::Error::DeserializeBadEncoding.into());
+        }
+        let mut changes = Vec::with_capacity(count);
+        for _ in 0..count {
+            let (change, after) = postcard::take_from_bytes(rest)?;
+            changes.push(change);
+            rest = after;
+        }
+        Ok(changes)
+    }
+}
+
 /// Names a cut, and so the state after it. A reign is one primary's spell, and begins with cut 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Stamp {

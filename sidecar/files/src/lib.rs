@@ -41,3 +41,4 @@ mod watcher;
 pub use config::{App, Config, Delays, Frozen, Replicated};
 pub use error::Error;
 pub use files::{Files, Setup};
+pub use transfer::decodes;

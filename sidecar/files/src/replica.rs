@@ -172,9 +172,7 @@ impl Replica {
         }
 
         let earlier = spool.map(|spool| records::read(spool.file)).transpose()?;
-        for changes in
-            earlier.into_iter().flatten().chain([postcard::from_bytes(changes).map_err(Into::into)])
-        {
+        for changes in earlier.into_iter().flatten().chain([Change::decode_all(changes)]) {
             let changes: Vec<Change> = changes?;
             changes.into_iter().try_for_each(|change| self.change(store, change, own))?;
         }
@@ -302,7 +300,7 @@ impl Replica {
 /// Does the slowest part of a long cut while the primary is still reading the rest. Until the cut
 /// ends these files have no names, so they change nothing, and are swept away if it never does.
 fn stage_new_files(store: &mut Store, changes: &[u8]) -> Result {
-    for change in postcard::from_bytes::<Vec<Change>>(changes)? {
+    for change in Change::decode_all(changes)? {
         let Change::Write { id, version, content: Content::Inline(runs), .. } = change else {
             continue;
         };

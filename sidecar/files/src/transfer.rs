@@ -23,7 +23,7 @@ pub(crate) use self::client::ask_primary;
 pub(crate) use self::courier::{Courier, Parcel};
 pub(crate) use self::parcels::{discard_parcels, discard_parcels_before, open_parcel};
 use crate::blocks::{Hash, Layout, Run};
-use crate::change::{ObjectId, ParcelId, Position};
+use crate::change::{Change, ObjectId, ParcelId, Part, Position};
 use crate::objects::Availability;
 use crate::path::FilePath;
 use crate::shared::Shared;
@@ -94,6 +94,15 @@ async fn receive<T>(messages: &mut (impl Stream<Item = io::Result<T>> + Unpin)) 
 
 fn out_of_turn() -> crate::Error {
     io::Error::new(io::ErrorKind::InvalidData, "a message came out of turn").into()
+}
+
+/// For the fuzzer: whether `bytes` are a message of these connections, or an entry of the log.
+#[doc(hidden)]
+pub fn decodes(bytes: &[u8]) -> bool {
+    let changes = |(_, rest)| Change::decode_all(rest).is_ok();
+    postcard::from_bytes::<Request>(bytes).is_ok()
+        | postcard::from_bytes::<Reply>(bytes).is_ok()
+        | Part::decode(bytes).is_ok_and(changes)
 }
 
 pub(crate) async fn run(shared: Arc<Shared>, listener: Listener) {

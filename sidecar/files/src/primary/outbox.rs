@@ -52,7 +52,7 @@ impl Outbox {
     }
 
     pub(super) fn push(&mut self, store: &Store, change: Change) -> Result {
-        if self.bytes >= ENTRY_BYTES {
+        if self.bytes >= ENTRY_BYTES || self.changes.len() == Change::MAX_IN_ENTRY {
             self.append(store, false)?;
         }
         let Some(part) = &mut self.part else { return Ok(()) };
