@@ -28,6 +28,8 @@ import org.apache.zookeeper.server.ZooKeeperServer;
 public final class Differential {
     /** Client 0 has a digest identity. Only client 2 sets lasting watches, and it sets no others. */
     private static final int CLIENTS = 3;
+    /** The group removes empty containers by its own clock, and the server here never does. */
+    private static final boolean SWEPT = System.getenv("SWEPT") != null;
 
     private final List<String> servers;
     private final Random random;
@@ -194,7 +196,8 @@ public final class Differential {
     }
 
     private CreateMode mode() {
-        return random.nextBoolean() ? CreateMode.PERSISTENT : pick(CreateMode.values());
+        CreateMode mode = random.nextBoolean() ? CreateMode.PERSISTENT : pick(CreateMode.values());
+        return mode.isContainer() && SWEPT ? CreateMode.PERSISTENT : mode;
     }
 
     private List<ACL> acl() {

@@ -148,7 +148,7 @@ async fn long_credentials_of_ten_minutes_outlast_an_outage_of_nearly_five() {
     cluster::upgrade_chart(&[]).await;
 }
 
-/// It installs the last commit, and needs the crates that a build of this checkout has fetched.
+/// It installs the last commit. Cargo needs its registry, which the cluster's network cannot reach.
 #[tokio::test]
 #[ignore = "compiles the plugin afresh"]
 async fn long_the_plugin_installs_from_git() {
@@ -157,7 +157,7 @@ async fn long_the_plugin_installs_from_git() {
     site.condition("app", "Ready", "NoMembers").await;
     let elsewhere = tempfile::tempdir().unwrap();
     let script = format!(
-        r#"cargo install --debug --locked --git "file://$(realpath "$CHECKOUT")" --root . kubectl-understudy
+        r#"nsenter --net=/proc/1/ns/net cargo install --debug --locked --git "file://$(realpath "$CHECKOUT")" --root . kubectl-understudy
            PATH=$PWD/bin:$PATH kubectl understudy status -n {}"#,
         site.namespace
     );

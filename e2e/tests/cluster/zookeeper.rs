@@ -57,7 +57,7 @@ async fn long_kazoos_own_suite_passes() {
 #[tokio::test]
 #[ignore = "minutes; the same runs in one process by default"]
 async fn long_the_java_client_sees_what_it_sees_of_zookeeper() {
-    play(&mut java(&["Differential", "4"]).await).await;
+    play(java(&["Differential", "4"]).await.env("SWEPT", "1")).await;
     for scene in ["serversDown", "cableOut", "oneLeaderAfterOutage", "lockThroughFailover", "cache"]
     {
         play(&mut java(&["Scenes", scene]).await).await;
