@@ -83,14 +83,16 @@ programs:
 .PHONY: plugin
 plugin: ## Write target/kubectl-understudy
 	$(STATIC_BUILD) -p kubectl-understudy --bin kubectl-understudy
-	mv target/$(TARGET)/release/kubectl-understudy target/
+	install target/$(TARGET)/release/kubectl-understudy target/
+	rm target/$(TARGET)/release/kubectl-understudy
 
 # With the sidecar selected too, the libraries get the same features as there.
 .PHONY: proxy-bench
 proxy-bench:
 	e2e/install-tools apt:haproxy apt:wrk
 	$(STATIC_BUILD) -p understudy-traffic --bin understudy-traffic
-	mv target/$(TARGET)/release/understudy-traffic target/
+	install target/$(TARGET)/release/understudy-traffic target/
+	rm target/$(TARGET)/release/understudy-traffic
 
 .PHONY: image
 image: programs ## Write target/image.tar, which holds local.test/understudy:dev

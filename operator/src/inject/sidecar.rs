@@ -1,7 +1,7 @@
 //! The sidecar container and its volumes.
 
 use k8s_openapi::api::core::v1::{
-    Capabilities, ConfigMapProjection, Container, ContainerPort, HTTPGetAction, KeyToPath,
+    Capabilities, ConfigMapProjection, Container, ContainerPort, EnvVar, HTTPGetAction, KeyToPath,
     LocalObjectReference, PodSpec, Probe, ProjectedVolumeSource, SeccompProfile, SecretProjection,
     SecurityContext, Volume, VolumeMount, VolumeProjection,
 };
@@ -18,6 +18,9 @@ use crate::config::SidecarConfig;
 
 pub(super) const SUPERVISOR_VOLUME: &str = "understudy-supervisor";
 const CREDENTIALS_VOLUME: &str = "understudy-credentials";
+
+/// Left to itself, glibc gives each thread a heap, and each keeps what its largest burst needed.
+const ALLOCATOR: &str = "glibc.malloc.arena_max=2:glibc.malloc.mmap_threshold=1048576:glibc.malloc.trim_threshold=2097152";
 
 pub(super) fn add(
     spec: &mut PodSpec,
@@ -41,6 +44,11 @@ pub(super) fn add(
             field_variable("POD_NAME", "metadata.name"),
             field_variable("POD_UID", "metadata.uid"),
             field_variable("POD_IP", "status.podIP"),
+            EnvVar {
+                name: "GLIBC_TUNABLES".into(),
+                value: Some(ALLOCATOR.into()),
+                value_from: None,
+            },
             field_variable("LOG_LEVEL", &format!("metadata.annotations['{LOG_LEVEL_ANNOTATION}']")),
         ]),
         ports: Some(ports),

@@ -6,7 +6,7 @@ use understudy_core::Term;
 pub type Index = u64;
 
 /// The most data that one entry carries.
-pub const MAX_ENTRY_BYTES: usize = 2 << 20;
+pub const MAX_ENTRY_BYTES: usize = 4 << 20;
 
 /// Entries are written, sent and applied in batches that end once they reach this size.
 pub(crate) const BATCH_BYTES: usize = 256 << 10;

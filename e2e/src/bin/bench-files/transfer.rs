@@ -76,6 +76,18 @@ async fn lateness(members: &[Member]) -> Vec<f64> {
     lateness
 }
 
+/// What [`ours`] returns, and the costs of rsync and Syncthing.
+type Round = ((f64, Cost), (Cost, Cost));
+
+fn medians(rounds: &[Round]) -> Round {
+    let middle = |of: &dyn Fn(&Round) -> f64| median(rounds.iter().map(of).collect());
+    let cost = |of: fn(&Round) -> Cost| Cost {
+        seconds: middle(&|it| of(it).seconds),
+        wire: middle(&|it| of(it).wire as f64) as u64,
+    };
+    ((middle(&|it| it.0.0), cost(|it| it.0.1)), (cost(|it| it.1.0), cost(|it| it.1.1)))
+}
+
 pub(crate) async fn run() {
     let site = Site::exclusive("transfer").await;
     Specimen::stateful_set(&site, 2).with_files().await.group(GROUP).apply(&site).await;
@@ -104,12 +116,17 @@ pub(crate) async fn run() {
         tree::make(&syncthing.folder(0, name), count, size);
         (ours, peers(name, &paths).await, paths)
     };
-    let (large, large_peers, paths) = copy("large", 1, mebibytes << 20).await;
-    let file = members[0].data("live/large").join(&paths[0]);
-    let edit = ours(members, "large", &paths, || _ = tree::edit(&file)).await;
-    eprintln!("edit: safe after {:.2} s, shown after {:.2} s", edit.0, edit.1.seconds);
-    let changed = tree::edit(&syncthing.folder(0, "large").join(&paths[0]));
-    let edit_peers = peers("large", &paths).await;
+    let (mut larges, mut edits, mut changed) = (Vec::new(), Vec::new(), 0);
+    for name in ["large-1", "large-2", "large-3"] {
+        let (large, large_peers, paths) = copy(name, 1, mebibytes << 20).await;
+        larges.push((large, large_peers));
+        let file = members[0].data(&format!("live/{name}")).join(&paths[0]);
+        let edit = ours(members, name, &paths, || _ = tree::edit(&file)).await;
+        eprintln!("edit: safe after {:.2} s, shown after {:.2} s", edit.0, edit.1.seconds);
+        changed = tree::edit(&syncthing.folder(0, name).join(&paths[0]));
+        edits.push((edit, peers(name, &paths).await));
+    }
+    let ((large, large_peers), (edit, edit_peers)) = (medians(&larges), medians(&edits));
     let (small, small_peers, _) = copy("small", count, PAGE).await;
 
     println!(
@@ -117,7 +134,8 @@ pub(crate) async fn run() {
          Two members, with random content in the page cache and every copy compared afterwards. The \
          peers run between the same two pods. Understudy and Syncthing encrypt, and all three sync \
          to disk. \"Safe\" is when `POST /v1/flush` returns and a failover would keep the files. \
-         \"Shown\" is when the replica's directory has them, and includes a delay of 50 ms.\n\n\
+         \"Shown\" is when the replica's directory has them, and includes a delay of 50 ms. The \
+         last two rows are medians of three rounds.\n\n\
          | | Safe | Shown | `rsync --fsync` | Syncthing | Shown, over the peer | Goal |\n\
          |---|---|---|---|---|---|---|"
     );

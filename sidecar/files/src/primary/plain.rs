@@ -9,7 +9,7 @@ use std::time::Duration;
 use understudy_core::Instant;
 
 use super::capture::Read;
-use super::reader::{Effort, INLINE_BYTES, Reader};
+use super::reader::{Effort, Reader};
 use super::track::Track;
 use super::troubles::Trouble;
 use crate::directory::{Status, TICK};
@@ -21,6 +21,8 @@ use crate::survey::Hint;
 pub(super) const SMALL: u64 = 1 << 20;
 /// An open file that has grown by more than this is an upload, which replies do not wait for.
 const UPLOAD: u64 = 16 << 20;
+/// Each cut takes this much of it.
+const PIECE: u64 = 512 << 10;
 /// Nor do they wait for an open file above this size that is written in place.
 pub(super) const LARGE: u64 = 64 << 20;
 /// A file that seems only to grow is read whole this often, or at this rate if that is rarer.
@@ -65,7 +67,7 @@ impl Reader<'_> {
             }
             let grown = status.size > shipped || status.fingerprint == track.fingerprint;
             if (upload || appending) && grown && self.ends_are_intact(&mut source, shipped)? {
-                source.size = if upload { shipped + INLINE_BYTES as u64 / 2 } else { status.size };
+                source.size = if upload { shipped + PIECE } else { status.size };
                 self.compare_from(&mut source, shipped / self.layout.block_size())?;
                 track.fingerprint = status.fingerprint;
                 if appending {

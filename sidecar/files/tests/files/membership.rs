@@ -152,7 +152,7 @@ async fn a_primary_whose_volume_was_emptied_cannot_lead_and_is_filled_again() {
 async fn a_planned_move_ships_everything_and_leaves_both_in_sync() {
     let mut cluster = Cluster::running(2, NEVER).await;
     for (from, to) in [(0, 1), (1, 0)] {
-        cluster.write(from, format!("last words of {from}"), noise(from as u64, 2 << 20));
+        cluster.write(from, format!("last words of {from}"), noise(from as u64, 4 << 20));
         cluster.files(from).hand_over(cluster.term).await.unwrap();
         cluster.group.log(from).hand_over(cluster.term).await.unwrap();
         cluster.elect(to).await;

@@ -65,7 +65,7 @@ async fn what_was_acknowledged_survives_a_power_cut_to_every_member() {
             }
             // One change that travels in the log, and one that travels beside it.
             cluster.write(primary, "small", noise(random.random(), 5000));
-            cluster.write(primary, "large", noise(random.random(), 2 << 20));
+            cluster.write(primary, "large", noise(random.random(), 4 << 20));
             cluster.reply().await;
             let acknowledged = tree(&top);
             assert_eq!(cluster.group.in_sync_members().len(), 2);
