@@ -90,7 +90,7 @@ pub(crate) fn change(top: &Path, random: &mut SmallRng) -> std::io::Result<()> {
         if straight { path } else { top.join("c") }
     };
     let (path, other): (PathBuf, PathBuf) = (pick(), pick());
-    let length = [0, 10, 4096, 9000, 300_000, 1_200_000][random.random_range(0..6)];
+    let length = [0, 10, 4096, 9000, 300_000, 3_300_000][random.random_range(0..6)];
     let data = noise(random.random(), length);
     let open = || {
         File::options()
