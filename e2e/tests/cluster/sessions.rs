@@ -158,7 +158,9 @@ async fn a_primary_whose_log_rots_or_whose_disk_fills_gives_way_and_recovers_fro
     for key in 0..20 {
         group.client(&rotten).call(&format!("PUT /v1/keys/{key}"), "kept").await.is(201);
     }
-    let segment = format!("{}/0000000001/{:020}.log", log(&rotten), 1);
+    let files = fs::read_dir(format!("{}/0000000001", log(&rotten))).unwrap().flatten();
+    let segment =
+        files.map(|it| it.path()).find(|it| it.extension() == Some("log".as_ref())).unwrap();
     File::options().write(true).open(segment).unwrap().write_all_at(b"rot", 200).unwrap();
     rotten.sidecar().kill();
     group.site.successor("app", &rotten).await;

@@ -10,7 +10,7 @@ use crate::history::History;
 use crate::{Index, Lane};
 
 /// Versions every file of a generation.
-const FORMAT: &[u8] = b"understudy-log/1\n";
+const FORMAT: &[u8] = b"understudy-log/2\n";
 
 /// Names a snapshot: one file for each lane, all at the same index.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -85,7 +85,7 @@ impl Manifest {
             .filter(|(body, checksum)| crc32fast::hash(body) == u32::from_le_bytes(**checksum))
             .ok_or_else(|| corrupt(&path))?;
         let body = body.strip_prefix(FORMAT).ok_or_else(|| {
-            let cause = "was written by a newer Understudy; run that version again";
+            let cause = "was written by another version of Understudy; run that version again";
             io::Error::new(io::ErrorKind::Unsupported, format!("{} {cause}", dir.display()))
         })?;
         let manifest: Self = postcard::from_bytes(body).map_err(|_| corrupt(&path))?;
