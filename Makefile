@@ -57,6 +57,7 @@ e2e-again:
 
 .PHONY: long
 long: tools image harness ## Run the soak and the other long tests; ONLY=name picks some
+	cargo install --debug --locked --git file://$(CURDIR) --root target/installed kubectl-understudy
 	@e2e/on-cluster cargo test --offline $(WORKSPACE) --test cluster -- --ignored --nocapture \
 		--test-threads 1 $(or $(ONLY),long_)
 	cargo test $(WORKSPACE) --test conformance -- --ignored $(or $(ONLY),long_)

@@ -148,17 +148,16 @@ async fn long_credentials_of_ten_minutes_outlast_an_outage_of_nearly_five() {
     cluster::upgrade_chart(&[]).await;
 }
 
-/// It installs the last commit. Cargo needs its registry, which the cluster's network cannot reach.
+/// `make long` installs it beforehand, since the cluster's network cannot reach cargo's registry.
 #[tokio::test]
-#[ignore = "compiles the plugin afresh"]
+#[ignore = "needs the plugin that `make long` installs"]
 async fn long_the_plugin_installs_from_git() {
     let site = Site::shared("install").await;
     site.apply(GROUP).await;
     site.condition("app", "Ready", "NoMembers").await;
     let elsewhere = tempfile::tempdir().unwrap();
     let script = format!(
-        r#"nsenter --net=/proc/1/ns/net cargo install --debug --locked --git "file://$(realpath "$CHECKOUT")" --root . kubectl-understudy
-           PATH=$PWD/bin:$PATH kubectl understudy status -n {}"#,
+        r#"PATH=$CHECKOUT/target/installed/bin:$PATH kubectl understudy status -n {}"#,
         site.namespace
     );
     assert!(sh(elsewhere.path(), &script).await.contains("NoMembers"));
