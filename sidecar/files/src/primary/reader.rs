@@ -7,7 +7,7 @@ use std::time::Duration;
 use understudy_core::{Instant, Term};
 
 use crate::Frozen;
-use crate::blocks::{Hash, Layout, Run};
+use crate::blocks::{Hash, Layout, Run, SPAN_BYTES};
 use crate::change::Content;
 use crate::error::Result;
 use crate::index::Object;
@@ -20,8 +20,6 @@ use crate::transfer::Parcel;
 /// Changes to one file that are larger than this travel as a parcel instead of in the log.
 /// A parcel takes several more syncs, which a reply beside a growing file would have to wait for.
 const INLINE_BYTES: usize = 3 << 20;
-/// A parcel is sent in messages of about this size.
-const MESSAGE_BYTES: usize = 256 << 10;
 
 /// A file gets this long, and this many passes, to hold still before the app is frozen for it.
 const PATIENCE: Duration = Duration::from_millis(50);
@@ -121,7 +119,7 @@ impl<'a> Reader<'a> {
         shared.metrics.shipped_bytes.inc_by(weight as u64);
         self.weight += weight;
         self.runs.extend(runs);
-        if self.weight > if self.parcel.is_some() { MESSAGE_BYTES } else { INLINE_BYTES } {
+        if self.weight > if self.parcel.is_some() { SPAN_BYTES } else { INLINE_BYTES } {
             let (root, layout) = (self.object.version.root, self.layout);
             let parcel = self.parcel.get_or_insert_with(|| Parcel::new(shared, root, term, layout));
             parcel.send(shared, std::mem::take(&mut self.runs), std::mem::take(&mut self.hashes));

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{corrupt, sync_dir};
+use super::{checksum_from, corrupt, sync_dir};
 use crate::history::History;
 use crate::{Index, Lane};
 
@@ -28,9 +28,8 @@ pub(crate) struct Seal {
 
 impl Seal {
     pub(crate) fn add(&mut self, bytes: &[u8]) {
-        let mut hasher = crc32fast::Hasher::new_with_initial(self.checksum);
-        hasher.update(bytes);
-        *self = Self { bytes: self.bytes + bytes.len() as u64, checksum: hasher.finalize() };
+        let checksum = checksum_from(self.checksum, bytes);
+        *self = Self { bytes: self.bytes + bytes.len() as u64, checksum };
     }
 }
 
