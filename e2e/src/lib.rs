@@ -13,6 +13,7 @@ mod loopback;
 mod member;
 mod site;
 mod specimen;
+mod upload;
 
 use std::time::Duration;
 
@@ -22,6 +23,7 @@ pub use loopback::{Loopback, Relay};
 pub use member::{Member, Process};
 pub use site::Site;
 pub use specimen::{Entry, Specimen};
+pub use upload::Upload;
 
 pub const fn secs(seconds: u64) -> Duration {
     Duration::from_secs(seconds)

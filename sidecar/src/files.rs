@@ -92,10 +92,19 @@ struct Optional {
     acknowledge: watch::Receiver<Acknowledge>,
 }
 
+impl Optional {
+    fn in_force(&self) -> Option<&dyn Barrier> {
+        (*self.acknowledge.borrow() != Acknowledge::Local).then_some(&*self.barrier)
+    }
+}
+
 impl Barrier for Optional {
     fn pending(&self, term: Term) -> Option<Commit> {
-        let acknowledge = *self.acknowledge.borrow();
-        if acknowledge == Acknowledge::Local { None } else { self.barrier.pending(term) }
+        self.in_force()?.pending(term)
+    }
+
+    fn pace(&self, term: Term, bytes: usize) -> Option<Commit> {
+        self.in_force()?.pace(term, bytes)
     }
 }
 

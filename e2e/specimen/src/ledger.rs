@@ -2,7 +2,7 @@
 //!
 //! `POST /ledger/KIND` stores its body, and `GET` checks that store and lists it. `PUT` makes a
 //! database larger by some MiB. No connection waits for a lock, so anything that took one would
-//! make a write fail.
+//! make a write fail. `PUT /upload/NAME` streams its body to that file.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -13,9 +13,11 @@ use std::time::Duration;
 
 use anyhow::{bail, ensure};
 use axum::Router;
+use axum::body::Body;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
-use axum::routing::get;
+use axum::routing::{get, put};
+use futures::TryStreamExt;
 use rusqlite::Connection;
 
 use crate::variable;
@@ -39,6 +41,7 @@ type Reply = Result<String, (StatusCode, String)>;
 pub(crate) fn routes() -> Router {
     Router::new()
         .route("/ledger/{kind}", get(list).post(add).put(grow))
+        .route("/upload/{name}", put(upload))
         .with_state(Stores::default())
 }
 
@@ -53,6 +56,18 @@ async fn grow(State(stores): State<Stores>, Path(kind): Path<String>, mebibytes:
         let sql = "INSERT INTO padding VALUES (randomblob(? << 20))";
         Ok(connection.execute(sql, [mebibytes.parse::<u8>()?])?.to_string())
     })
+}
+
+async fn upload(Path(name): Path<String>, body: Body) -> Reply {
+    let storing = async {
+        let (mut file, mut pieces) = (File::create(path(&name))?, body.into_data_stream());
+        while let Some(piece) = pieces.try_next().await? {
+            file.write_all(&piece)?;
+            tokio::task::yield_now().await;
+        }
+        anyhow::Ok(variable("HOSTNAME"))
+    };
+    storing.await.map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}")))
 }
 
 async fn list(State(stores): State<Stores>, Path(kind): Path<String>) -> Reply {

@@ -16,4 +16,8 @@ pub trait Barrier: Send + Sync {
     /// WebSocket frame, TCP bytes, or the end of any of these) and before it passes that on. One
     /// answer covers all that it had read by then. On an error the client gets an error.
     fn pending(&self, term: Term) -> Option<Commit>;
+
+    /// What to wait for before `bytes` more of an upload go to the app, so that it never gets far
+    /// ahead of the commits that other replies need.
+    fn pace(&self, term: Term, bytes: usize) -> Option<Commit>;
 }

@@ -4,6 +4,7 @@
 //! been read from the app, each change before it is in that queue, with the engine, or in the log.
 
 mod batch;
+mod pace;
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -11,10 +12,11 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use futures::FutureExt;
-use understudy_core::{Barrier, Commit, Term};
+use understudy_core::{Barrier, Commit, Instant, Term};
 use understudy_log::Index;
 
 use self::batch::Batches;
+use self::pace::Pace;
 use crate::error::Result;
 use crate::shared::Shared;
 
@@ -31,6 +33,8 @@ pub(crate) struct Gate {
     /// A reply has been held since the engine last asked.
     wanted: AtomicBool,
     pub(crate) batches: Batches,
+    /// Held while uploads wait.
+    pace: tokio::sync::Mutex<Pace>,
 }
 
 impl Gate {
@@ -62,6 +66,10 @@ impl Gate {
         self.wanted.swap(false, SeqCst)
     }
 
+    pub(crate) fn paces_an_upload(&self, now: Instant) -> bool {
+        self.pace.try_lock().map_or(true, |pace| pace.is_active(now))
+    }
+
     /// The entry that holds the last change, if every change is in the log. It looks in the order in
     /// which a change travels, so that none slips past.
     fn last_entry(&self, term: Term) -> Option<Index> {
@@ -74,19 +82,28 @@ pub(crate) struct Replies(pub(crate) Arc<Shared>);
 
 impl Barrier for Replies {
     fn pending(&self, term: Term) -> Option<Commit> {
-        let gate = &self.0.gate;
-        let last = gate.last_entry(term);
-        if last.is_some_and(|last| last <= gate.confirmed.load(SeqCst)) {
-            return None;
-        }
-        gate.wanted.store(true, SeqCst);
+        let commit = commit_so_far(&self.0, term)?;
+        self.0.gate.wanted.store(true, SeqCst);
         self.0.metrics.held_replies.inc();
-        let shared = self.0.clone();
-        Some(match last {
-            Some(last) => Box::pin(async move { Ok(confirm(&shared, term, last).await?) }),
-            None => Box::pin(batch::join(&shared, term).map(|outcome| Ok(outcome?))),
-        })
+        Some(commit)
     }
+
+    fn pace(&self, term: Term, bytes: usize) -> Option<Commit> {
+        let turn = pace::admit(&self.0, term, bytes)?;
+        Some(Box::pin(async { turn.await? }))
+    }
+}
+
+fn commit_so_far(shared: &Arc<Shared>, term: Term) -> Option<Commit> {
+    let last = shared.gate.last_entry(term);
+    if last.is_some_and(|last| last <= shared.gate.confirmed.load(SeqCst)) {
+        return None;
+    }
+    let shared = shared.clone();
+    Some(match last {
+        Some(last) => Box::pin(async move { Ok(confirm(&shared, term, last).await?) }),
+        None => Box::pin(batch::join(&shared, term).map(|outcome| Ok(outcome?))),
+    })
 }
 
 pub(crate) async fn confirm(shared: &Shared, term: Term, entry: Index) -> Result {

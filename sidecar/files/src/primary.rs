@@ -5,10 +5,11 @@ mod database;
 mod outbox;
 mod plain;
 mod reader;
+mod review;
 mod track;
 mod troubles;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::time::Duration;
 
 use tokio::sync::oneshot;
@@ -17,6 +18,7 @@ use understudy_log::Index as LogIndex;
 use understudy_sqlite::{JOURNAL, WAL};
 
 pub(crate) use self::outbox::Outbox;
+use self::review::Review;
 use self::track::Track;
 use self::troubles::Troubles;
 use crate::Error;
@@ -59,6 +61,8 @@ pub(crate) struct Primary {
     /// Paths whose delay has passed, to be settled by the cut under way.
     quiet: BTreeSet<FilePath>,
     tracks: HashMap<ObjectId, Track>,
+    reviews: VecDeque<Review>,
+    review_at: Instant,
     troubles: Troubles,
     waiters: Vec<Waiter>,
     /// When a reply was last known to be held.
@@ -85,6 +89,8 @@ impl Primary {
             deferred: Hints::new(),
             quiet: BTreeSet::new(),
             tracks: HashMap::new(),
+            reviews: VecDeque::new(),
+            review_at: Instant::ZERO,
             troubles: Troubles::default(),
             waiters: Vec::new(),
             last_waiter: Instant::ZERO,
@@ -125,7 +131,7 @@ impl Primary {
         if self.is_eager() && !self.dirty.is_empty() {
             return Instant::ZERO;
         }
-        let cut = self.cut_by.max(self.rested_at);
+        let cut = self.cut_by.max(self.rested_at).min(self.next_review());
         cut.min(self.schedule.next_wake()).min(store.survey.next_wake())
     }
 
@@ -145,7 +151,7 @@ impl Primary {
         }
         self.note_found(store);
 
-        let (any_due, others_quiet) = self.take_due(now);
+        let (any_due, others_quiet) = self.take_due(store, now)?;
         let awaited = !self.waiters.is_empty() || self.take_head_start(store);
         let pressing = any_due || awaited || self.dirty.len() >= MAX_DIRTY;
         if pressing || store.survey.is_behind() || now >= self.cut_by.max(self.rested_at) {
@@ -154,6 +160,7 @@ impl Primary {
             self.rested_at = done + ((done - now) * UNHURRIED_SHARE).min(EVENTUALLY);
             self.answer_waiters();
         }
+        self.review(store, Instant::now())?;
         let survey = &store.survey;
         let seen_all = survey.unwatched.is_empty() && !survey.is_behind();
         if seen_all && self.dirty.is_empty() && self.troubles.unconfirmable().is_none() {
@@ -229,11 +236,11 @@ impl Primary {
     }
 
     /// Returns whether anything is due, and whether the paths that have no timer of their own are.
-    fn take_due(&mut self, now: Instant) -> (bool, bool) {
+    fn take_due(&mut self, store: &Store, now: Instant) -> Result<(bool, bool)> {
         let (mut any, mut others) = (false, false);
         while let Some(due) = self.schedule.poll(now) {
-            any = true;
             match due {
+                Due::Quiet(Some(path)) if self.awaits_review(store, &path, now)? => continue,
                 Due::Quiet(Some(path)) => {
                     self.dirty.entry(path.clone()).or_default().thorough = true;
                     self.quiet.insert(path);
@@ -242,8 +249,9 @@ impl Primary {
                 Due::Quiet(None) => others = true,
                 Due::Overdue(None) => {}
             }
+            any = true;
         }
-        (any, others)
+        Ok((any, others))
     }
 
     /// Ships every change that has been seen, not only the due ones. Otherwise a replica could lose

@@ -148,8 +148,10 @@ impl App {
         let mut ticket =
             opening.ticket(self.load.in_flight.add(work), origin.map(|it| it.add(work)));
         let patience = port.policy.load().timeouts.hold;
-        if !request.body().is_end_stream() {
-            request = request.map(|body| Fence::inbound(&opening, patience).around(body, None));
+        let unanswered = (!request.body().is_end_stream()).then(|| Arc::new(()));
+        if let Some(unanswered) = &unanswered {
+            let fence = Fence::inbound(&opening, Arc::downgrade(unanswered), patience);
+            request = request.map(|body| fence.around(body, None));
         }
 
         let pool = &opening.pools[port.index];
@@ -178,7 +180,7 @@ impl App {
             let (head, body) = reply.into_parts();
             (head, body, Fence::outbound(&opening, reads, patience))
         };
-        if !is_tcp && let Some(wait) = fence.check()? {
+        if !is_tcp && let Some(wait) = fence.check(0)? {
             wait.await?;
         }
 

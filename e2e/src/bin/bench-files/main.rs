@@ -1,11 +1,14 @@
-//! The benchmarks of files, on the cluster. The argument is `transfer`, `scale` or `replies`.
+//! The benchmarks of files, on the cluster. The argument is `transfer`, `scale`, `replies` or
+//! `neighbours`.
 
+mod neighbours;
 mod peers;
 mod postgres;
 mod replies;
 mod scale;
 mod transfer;
 mod tree;
+mod wrk;
 
 use std::process::Stdio;
 
@@ -17,7 +20,8 @@ async fn main() {
         Some("transfer") => transfer::run().await,
         Some("scale") => scale::run().await,
         Some("replies") => replies::run().await,
-        _ => panic!("choose transfer, scale or replies"),
+        Some("neighbours") => neighbours::run().await,
+        _ => panic!("choose transfer, scale, replies or neighbours"),
     }
 }
 

@@ -1,29 +1,17 @@
 //! What holding replies costs a fast SQLite app.
 
 use std::fs;
-use std::io::Write;
 use std::net::SocketAddr;
 
-use tokio::process::Command;
 use tokio::time::sleep;
-use understudy_e2e::{Member, Site, Specimen, cluster, http, millis, secs, sized, until};
+use understudy_e2e::{Member, Site, Specimen, http, secs, sized, until};
 
-use crate::{median, output, postgres};
+use crate::wrk::{WRITE, wrk};
+use crate::{median, postgres};
 
 pub(crate) const CLIENTS: u32 = 32;
 pub(crate) const SECONDS: u32 = 2;
 const ROUNDS: usize = 3;
-
-const WRITE: &str = r#"
-function init() math.randomseed(os.time()) end
-function request() return wrk.format("POST", nil, nil, math.random() .. "-" .. math.random()) end
-"#;
-const REPORT: &str = r#"
-function done(all, latency)
-  local errors = all.errors.status + all.errors.read + all.errors.timeout
-  print("result", errors, latency:percentile(50), all.requests, all.duration / 1e6)
-end
-"#;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Speed {
@@ -33,27 +21,15 @@ pub(crate) struct Speed {
     pub(crate) rate: f64,
 }
 
-/// Returns the median latency in microseconds, the number of requests, and the seconds.
-async fn wrk(url: String, clients: u32, script: &str) -> [f64; 3] {
-    let path = cluster::state().join("wrk.lua");
-    fs::write(&path, [script, REPORT].concat()).unwrap();
-    let options = ["-t1".into(), format!("-c{clients}"), format!("-d{SECONDS}"), url];
-    let report = output(Command::new("wrk").args(options).arg("--script").arg(path)).await;
-    let result = report.split("result").nth(1).expect(&report).split_whitespace();
-    let result = Vec::from_iter(result.map(|number| number.parse().unwrap()));
-    assert_eq!(result[0], 0.0, "{report}");
-    [result[1], result[2], result[3]]
-}
-
 /// The apps take turns, so that each meets the same machine.
 async fn speeds<const N: usize>(apps: [SocketAddr; N]) -> [Speed; N] {
     let mut samples = [(); N].map(|()| (Vec::new(), Vec::new()));
     for _ in 0..ROUNDS {
         for (app, (latencies, rates)) in apps.iter().zip(&mut samples) {
             let url = format!("http://{app}/ledger/wal");
-            latencies.push(wrk(url.clone(), 1, WRITE).await[0]);
-            let [_, requests, seconds] = wrk(url, CLIENTS, WRITE).await;
-            rates.push(requests / seconds);
+            latencies.push(wrk(url.clone(), 1, SECONDS, WRITE).await.median);
+            let run = wrk(url, CLIENTS, SECONDS, WRITE).await;
+            rates.push(run.requests / run.seconds);
         }
     }
     samples.map(|(latencies, rates)| Speed { micros: median(latencies), rate: median(rates) })
@@ -67,7 +43,7 @@ async fn grow(app: SocketAddr, mebibytes: u64) {
 }
 
 /// The sidecar's CPU for each request that changes nothing, in microseconds.
-async fn idle_cost(site: &Site, primary: &Member, port: u16, acknowledge: &str) -> f64 {
+async fn idle_cost(site: &Site, primary: &Member, app: SocketAddr, acknowledge: &str) -> f64 {
     let patch = format!(r#"{{"spec":{{"acknowledge":"{acknowledge}"}}}}"#);
     site.kubectl(&format!("patch rg app --type merge --patch {patch}")).await;
     sleep(secs(1)).await;
@@ -78,43 +54,31 @@ async fn idle_cost(site: &Site, primary: &Member, port: u16, acknowledge: &str) 
         times.map(|it| it.split(' ').next().unwrap().parse::<f64>().unwrap()).sum::<f64>()
     };
     let before = nanos();
-    let [_, requests, _] = wrk(format!("http://{}/", primary.address(port)), CLIENTS, "").await;
+    let requests = wrk(format!("http://{app}/"), CLIENTS, SECONDS, "").await.requests;
     (nanos() - before) / requests / 1e3
 }
 
-/// One client's median write while another file grows by 100 MiB a second.
-async fn beside_upload(primary: &Member, app: SocketAddr) -> f64 {
-    primary.write("upload", "");
-    let mut file = fs::File::options().append(true).open(primary.data("upload")).unwrap();
-    let (piece, mut pace) = (vec![1; 1 << 20], tokio::time::interval(millis(10)));
-    let upload = async {
-        for _ in 0..SECONDS * 100 {
-            pace.tick().await;
-            file.write_all(&piece).unwrap();
-        }
-    };
-    tokio::join!(wrk(format!("http://{app}/ledger/wal"), 1, WRITE), upload).0[0]
+/// The app with no sidecar, and where it is reached.
+pub(crate) async fn alone(site: &Site) -> (Member, SocketAddr) {
+    let unlabelled = "spec: {template: {metadata: {labels: {understudy.dev/group: null}}}}";
+    Specimen::stateful_set(site, 1).with_files().await.workload(unlabelled).apply(site).await;
+    let pod = until("the pod", async || site.member("app-0").await.filter(|it| it.ready)).await;
+    (pod.clone(), pod.address(8080))
 }
 
-async fn replicated(site: &Site) -> (Member, u16) {
+/// The primary of three members, and where its sidecar is reached.
+pub(crate) async fn replicated(site: &Site) -> (Member, SocketAddr) {
     let app = Specimen::stateful_set(site, 3).with_files().await.apply(site).await;
-    (site.healthy("app", 3).await.remove(0), app.port)
+    let primary = site.healthy("app", 3).await.remove(0);
+    (primary.clone(), primary.address(app.port))
 }
 
 pub(crate) async fn run() {
     let sites =
         [Site::shared("alone").await, Site::shared("small").await, Site::shared("large").await];
-    let unlabelled = "spec: {template: {metadata: {labels: {understudy.dev/group: null}}}}";
-    Specimen::stateful_set(&sites[0], 1)
-        .with_files()
-        .await
-        .workload(unlabelled)
-        .apply(&sites[0])
-        .await;
-    let ((primary, port), (other, _)) = tokio::join!(replicated(&sites[1]), replicated(&sites[2]));
-    let alone =
-        until("the pod", async || sites[0].member("app-0").await.filter(|it| it.ready)).await;
-    let apps = [alone.address(8080), primary.address(port), other.address(port)];
+    let ((_, alone), (primary, small), (_, large)) =
+        tokio::join!(alone(&sites[0]), replicated(&sites[1]), replicated(&sites[2]));
+    let apps = [alone, small, large];
     let mebibytes = sized("MEBIBYTES", 1024);
     for (app, size) in apps.into_iter().zip([10, 10, mebibytes]) {
         grow(app, size).await;
@@ -125,12 +89,11 @@ pub(crate) async fn run() {
     let [alone, small, large] = speeds(apps).await;
     let (mut held, mut unheld) = (Vec::new(), Vec::new());
     for _ in 0..ROUNDS {
-        unheld.push(idle_cost(&sites[1], &primary, port, "Local").await);
-        held.push(idle_cost(&sites[1], &primary, port, "Replicated").await);
+        unheld.push(idle_cost(&sites[1], &primary, apps[1], "Local").await);
+        held.push(idle_cost(&sites[1], &primary, apps[1], "Replicated").await);
     }
     let (held, unheld) = (median(held), median(unheld));
     let memory = primary.sidecar().mebibytes("VmHWM");
-    let beside_upload = beside_upload(&primary, apps[1]).await;
     let [postgres_alone, postgres] = postgres::speeds().await;
 
     println!(
@@ -158,8 +121,7 @@ pub(crate) async fn run() {
     println!(
         "\nA request that changes nothing costs the sidecar {held:.1} µs of CPU under `Replicated` \
          and {unheld:.1} µs under `Local`: {:+.0}% (goal: 10%). Over these loads the primary's \
-         sidecar peaked at {memory:.1} MiB resident (goal: 24). Beside an upload of 100 MiB a \
-         second, one client's median write took {beside_upload:.0} µs.",
+         sidecar peaked at {memory:.1} MiB resident (goal: 24).",
         (held / unheld - 1.0) * 100.0
     );
 }

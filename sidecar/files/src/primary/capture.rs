@@ -265,6 +265,11 @@ impl Primary {
         if (pattern, track.pattern) == (Pattern::Skimmed, Pattern::InPlace) && !closed {
             self.troubles.note(Trouble::Uncovered, &path, String::new(), Instant::now());
         }
+        if deferral.is_none() && track.pattern == Pattern::Skimmed {
+            let gained =
+                before.as_ref().map_or(0, |it| object.version.size.saturating_sub(it.size));
+            self.watch_growth(store, &object, &mut track, gained);
+        }
 
         let databases = &mut store.survey.databases;
         if if layout.is_database() {
@@ -289,6 +294,18 @@ impl Primary {
             self.visit_other_names(store, batch, &found, object.id, written.is_some())?;
         }
         self.record(store, &found, &object, written, fingerprint, whole)
+    }
+
+    fn watch_growth(&mut self, store: &Store, object: &Object, track: &mut Track, gained: u64) {
+        let now = Instant::now();
+        if track.needs_review(object.version.size, now) {
+            self.begin_review(object.id);
+        }
+        let awaited =
+            now - self.last_waiter < EVENTUALLY && !store.shared.gate.paces_an_upload(now);
+        if awaited && track.gain(gained, now) {
+            self.troubles.note(Trouble::Growing, &track.path, String::new(), now);
+        }
     }
 
     /// A file that is left out of a cut must still get its new name, or losing its old one would

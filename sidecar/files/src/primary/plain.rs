@@ -25,9 +25,8 @@ const UPLOAD: u64 = 16 << 20;
 const PIECE: u64 = 512 << 10;
 /// Nor do they wait for an open file above this size that is written in place.
 pub(super) const LARGE: u64 = 64 << 20;
-/// A file that seems only to grow is read whole this often, or at this rate if that is rarer.
-const VERIFY_EVERY: Duration = Duration::from_secs(30);
-const VERIFY_BYTES_PER_SECOND: u64 = 16 << 20;
+/// A file that would not hold still is left alone for this long.
+const RESPITE: Duration = Duration::from_secs(30);
 
 /// How a file has been written since the app opened it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -35,7 +34,7 @@ pub(super) enum Pattern {
     #[default]
     Unknown,
     Appending,
-    /// The same, and taken on trust since it was last read whole.
+    /// The same, and taken on trust since it was last read whole or reviewed.
     Skimmed,
     InPlace,
 }
@@ -56,10 +55,8 @@ impl Reader<'_> {
             return Ok(Read::Deferred(Trouble::Restless));
         }
         if may_defer && !hint.thorough && track.open && status.size > SMALL {
-            let interval =
-                Duration::from_secs(status.size / VERIFY_BYTES_PER_SECOND).max(VERIFY_EVERY);
-            let appending = matches!(track.pattern, Pattern::Appending | Pattern::Skimmed)
-                && now < track.verified + interval;
+            let appending =
+                matches!(track.pattern, Pattern::Appending | Pattern::Skimmed) && !track.suspect;
             let upload = status.size > shipped + UPLOAD && track.pattern != Pattern::InPlace;
             let in_place = track.pattern == Pattern::InPlace && status.size > LARGE;
             if in_place || (upload && now < track.next_piece) {
@@ -96,8 +93,9 @@ impl Reader<'_> {
                     track.pattern = Pattern::Appending;
                 }
                 (track.verified, track.fingerprint) = (now, status.fingerprint);
+                track.suspect = false;
             }
-            Read::Deferred(_) => track.restless_until = Instant::now() + VERIFY_EVERY,
+            Read::Deferred(_) => track.restless_until = Instant::now() + RESPITE,
         }
         Ok(read)
     }

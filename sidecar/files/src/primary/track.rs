@@ -1,5 +1,7 @@
 //! What the primary keeps in memory between cuts, of the few files that are in use.
 
+use std::time::Duration;
+
 use understudy_core::Instant;
 use understudy_sqlite::Snapshot;
 
@@ -14,6 +16,8 @@ use crate::survey::Hint;
 
 /// A followed database takes two descriptors. One that has no track is read whole.
 const MAX_TRACKS: usize = 384;
+/// To gain this much in a second, while replies wait for it, is worth a word in the status.
+const FAST: u64 = 32 << 20;
 
 /// What the primary remembers of a database, or of a file that is open for writing.
 #[derive(Default)]
@@ -25,8 +29,12 @@ pub(super) struct Track {
     pub(super) pattern: Pattern,
     /// As of the last reading, even one that proved nothing.
     pub(super) fingerprint: u64,
-    /// When it was last read whole.
+    /// When it was last read whole, or reviewed.
     pub(super) verified: Instant,
+    /// A review has found it different, and it has not been read whole since.
+    pub(super) suspect: bool,
+    /// What it has gained while replies waited, in the second that ends then.
+    gained: (u64, Instant),
     pub(super) restless_until: Instant,
     /// No more of an upload is sent before then.
     pub(super) next_piece: Instant,
@@ -39,6 +47,15 @@ pub(super) struct Track {
 impl Track {
     pub(super) fn follows(&self, path: &FilePath) -> bool {
         self.followed && self.path == *path
+    }
+
+    /// Counts `bytes` that replies have waited for. Returns whether the file now grows fast.
+    pub(super) fn gain(&mut self, bytes: u64, now: Instant) -> bool {
+        if now >= self.gained.1 {
+            self.gained = (0, now + Duration::from_secs(1));
+        }
+        self.gained.0 += bytes;
+        self.gained.0 > FAST
     }
 }
 

@@ -27,6 +27,8 @@ pub(super) enum Trouble {
     /// It was read whole once while replies waited.
     ReadWhole,
     Slow,
+    /// Replies wait for what it gains, which is much.
+    Growing,
 }
 
 #[derive(Default)]
@@ -105,6 +107,11 @@ impl Troubles {
                 Trouble::Slow,
                 "FileSlow",
                 "is read whole for each change, which delays replies; exclude it, or for SQLite use WAL mode and keep a connection open",
+            ),
+            (
+                Trouble::Growing,
+                "FileSlow",
+                "grows by over 32 MiB a second, and replies wait for what it gains; exclude it, or write it elsewhere and move it into place",
             ),
         ];
         let describe = |(trouble, reason, advice): (Trouble, &str, &str)| {

@@ -90,6 +90,11 @@ impl Opening {
         office.barrier.as_ref()?.pending(office.term)
     }
 
+    pub(super) fn pace(&self, bytes: usize) -> Option<Commit> {
+        let office = self.office.get()?;
+        office.barrier.as_ref()?.pace(office.term, bytes)
+    }
+
     pub(super) fn ticket(&self, work: Share, origins_work: Option<Share>) -> Ticket {
         Ticket { tracked: self.requests.token(), _work: (work, origins_work) }
     }

@@ -31,6 +31,7 @@ enum Changes {
 struct Log {
     changes: watch::Sender<Changes>,
     asked: AtomicUsize,
+    paced_bytes: AtomicUsize,
 }
 
 impl Barrier for Log {
@@ -43,6 +44,11 @@ impl Barrier for Log {
                 if outcome == Changes::Lost { Err("lost".into()) } else { Ok(()) }
             })
         })
+    }
+
+    fn pace(&self, term: Term, bytes: usize) -> Option<Commit> {
+        self.paced_bytes.fetch_add(bytes, Relaxed);
+        self.pending(term)
     }
 }
 

@@ -1,0 +1,141 @@
+//! Keeps uploads in step with the replicas.
+//!
+//! A reply waits for all that was written before it, an upload's bytes too. So an upload may get
+//! only a little ahead, and it makes way for replies. None of its bytes need go unprotected.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::task::JoinHandle;
+use understudy_core::{Instant, Term};
+
+use super::commit_so_far;
+use crate::shared::Shared;
+
+type Outcome = Result<(), Box<dyn std::error::Error + Send + Sync>>;
+
+/// How far all uploads together get ahead of their last commit, while they are in a reply's way.
+const SHORT_STRIDE: usize = 256 << 10;
+/// The same otherwise. It is what a lone reply may have to wait for.
+const LONG_STRIDE: usize = 8 << 20;
+/// How long a held reply, or an upload that reached the files, is taken as a sign of more.
+const MEMORY: Duration = Duration::from_secs(1);
+const MAX_REST: Duration = Duration::from_millis(20);
+
+/// Running totals, which tell what else has happened between two looks.
+#[derive(Clone, Copy, Default)]
+struct Totals {
+    held_replies: u64,
+    shipped_bytes: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Pace {
+    /// The bytes let through since the last commit, and since the last look at `totals`.
+    ahead: usize,
+    unseen: usize,
+    totals: Totals,
+    crowded_until: Instant,
+    /// An upload that the app keeps somewhere else is in nobody's way.
+    stored_until: Instant,
+}
+
+impl Pace {
+    /// Returns whether `bytes` may pass without a commit before them.
+    fn admit(&mut self, bytes: usize, totals: Totals, now: Instant) -> bool {
+        if self.unseen >= SHORT_STRIDE {
+            let before = std::mem::replace(&mut self.totals, totals);
+            if totals.held_replies > before.held_replies {
+                self.crowded_until = now + MEMORY;
+            }
+            if totals.shipped_bytes - before.shipped_bytes >= self.unseen as u64 / 2 {
+                self.stored_until = now + MEMORY;
+            }
+            self.unseen = 0;
+        }
+        let in_the_way = now < self.crowded_until.min(self.stored_until);
+        let fits = self.ahead < if in_the_way { SHORT_STRIDE } else { LONG_STRIDE };
+        if fits {
+            (self.ahead, self.unseen) = (self.ahead + bytes, self.unseen + bytes);
+        }
+        fits
+    }
+
+    /// Admits `bytes` after a commit that `took` so long. Returns how long to leave the log to replies.
+    fn committed(
+        &mut self,
+        bytes: usize,
+        took: Duration,
+        totals: Totals,
+        now: Instant,
+    ) -> Duration {
+        (self.ahead, self.unseen) = (bytes, self.unseen + bytes);
+        let wanted = totals.held_replies > self.totals.held_replies && now < self.stored_until;
+        if wanted { took.min(MAX_REST) } else { Duration::ZERO }
+    }
+
+    pub(super) fn is_active(&self, now: Instant) -> bool {
+        now < self.stored_until
+    }
+}
+
+fn totals(shared: &Shared) -> Totals {
+    let metrics = &shared.metrics;
+    Totals { held_replies: metrics.held_replies.get(), shipped_bytes: metrics.shipped_bytes.get() }
+}
+
+/// What to wait for before `bytes` more of an upload go to the app.
+pub(super) fn admit(shared: &Arc<Shared>, term: Term, bytes: usize) -> Option<JoinHandle<Outcome>> {
+    let pace = shared.gate.pace.try_lock();
+    let fits = pace.is_ok_and(|mut pace| pace.admit(bytes, totals(shared), Instant::now()));
+    // In a task of its own, or an upload that the app does not read could keep the lock.
+    (!fits).then(|| tokio::spawn(take_turn(shared.clone(), term, bytes)))
+}
+
+async fn take_turn(shared: Arc<Shared>, term: Term, bytes: usize) -> Outcome {
+    let mut pace = shared.gate.pace.lock().await;
+    let start = Instant::now();
+    if pace.admit(bytes, totals(&shared), start) {
+        return Ok(());
+    }
+    if let Some(commit) = commit_so_far(&shared, term) {
+        commit.await?;
+    }
+    let now = Instant::now();
+    let rest = pace.committed(bytes, now - start, totals(&shared), now);
+    if !rest.is_zero() {
+        tokio::time::sleep(rest).await;
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PIECE: usize = 64 << 10;
+    const COMMIT: Duration = Duration::from_millis(2);
+
+    /// How far an upload gets between its last two commits, and its rest after the last, if each of
+    /// its pieces comes with so many replies and shipped bytes.
+    fn steady(replies: u64, shipped: usize) -> (usize, Duration) {
+        let (mut pace, mut totals) = (Pace::default(), Totals::default());
+        let mut last = (0, Duration::MAX);
+        for _ in 0..1000 {
+            totals.shipped_bytes += shipped as u64;
+            if !pace.admit(PIECE, totals, Instant::ZERO) {
+                totals.held_replies += replies;
+                last = (pace.ahead, pace.committed(PIECE, COMMIT, totals, Instant::ZERO));
+            }
+            totals.held_replies += replies;
+        }
+        last
+    }
+
+    #[test]
+    fn only_an_upload_that_reaches_the_files_while_replies_are_held_makes_way() {
+        assert_eq!(steady(1, PIECE), (SHORT_STRIDE, COMMIT));
+        assert_eq!(steady(0, PIECE), (LONG_STRIDE, Duration::ZERO));
+        assert_eq!(steady(1, 4096), (LONG_STRIDE, Duration::ZERO));
+    }
+}
