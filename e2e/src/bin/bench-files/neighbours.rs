@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
-use understudy_e2e::{Member, Site, Upload, millis, secs};
+use understudy_e2e::{Member, Site, Upload, http, millis, secs};
 
 use crate::replies::{alone, replicated};
 use crate::wrk::{Run, WRITE, wrk};
@@ -44,18 +44,18 @@ const CASES: [(&str, Neighbour, u32); 8] = [
 
 struct Figures {
     writes: Run,
-    /// Of an upload: its MiB a second, and the milliseconds from its last byte to its reply.
+    /// Of an upload: its MiB a second, and the slowest write from then until its reply, in ms.
     upload: Option<[f64; 2]>,
 }
 
 impl Neighbour {
-    /// Runs until `stop` is dropped.
+    /// Runs until `stop` is dropped. An upload returns its MiB a second.
     fn run(
         self,
         (member, app): (Member, SocketAddr),
         rate: u32,
         stop: mpsc::Receiver<()>,
-    ) -> Option<[f64; 2]> {
+    ) -> Option<f64> {
         let (start, path, piece) = (Instant::now(), member.data(NAME), [1; PIECE]);
         let steps = (0..MAX_STEPS).take_while(|step| {
             let due = start + secs(u64::from(*step)) / rate;
@@ -72,10 +72,9 @@ impl Neighbour {
             Self::Upload => {
                 let mut upload = Upload::start(app, NAME);
                 steps.for_each(|_| upload.send(&piece));
-                let (mebibytes, sent) = ((upload.bytes >> 20) as f64, start.elapsed());
+                let mebibytes = (upload.bytes >> 20) as f64;
                 upload.finish();
-                let end: Duration = start.elapsed() - sent;
-                return Some([mebibytes / sent.as_secs_f64(), end.as_secs_f64() * 1e3]);
+                return Some(mebibytes / start.elapsed().as_secs_f64());
             }
         }
         None
@@ -88,9 +87,15 @@ impl Neighbour {
         sleep(millis(200)).await;
         let writes = wrk(format!("http://{app}/ledger/wal"), 1, SECONDS, WRITE).await;
         drop(stop);
-        let upload = neighbour.await.unwrap();
+        let (client, mut slowest) = (http::Client::new(secs(60)), Duration::ZERO);
+        while !neighbour.is_finished() {
+            let (id, sent) = (rand::random::<u64>().to_string(), Instant::now());
+            client.send("POST", app, "/ledger/wal", &id).await.unwrap();
+            slowest = slowest.max(sent.elapsed());
+        }
+        let upload = neighbour.await.unwrap().map(|rate| [rate, slowest.as_secs_f64() * 1e3]);
         fs::remove_file(member.data(NAME)).unwrap();
-        understudy_e2e::http::get(app, "/").await.unwrap();
+        http::get(app, "/").await.unwrap();
         tree::settle(&member.data("")).await;
         Figures { writes, upload }
     }
@@ -104,9 +109,9 @@ pub(crate) async fn run() {
 
 One client writes as under [held replies](#held-replies) for {SECONDS} s, while something else is written to
 the same volume. Each cell has the app alone, and then replicated to three members. Figures are the
-medians of {ROUNDS} rounds. The last column runs from an upload's last byte to its reply.
+medians of {ROUNDS} rounds. An upload's end is from its last byte to its reply.
 
-| Beside | Median write, ms | 99th percentile | Slowest | Upload, MiB a second | Its end, ms |
+| Beside | Median write, ms | 99th percentile | Slowest | Upload, MiB a second | Slowest at its end |
 |---|--:|--:|--:|--:|--:|"
     );
     let only = std::env::args().nth(2).unwrap_or_default();

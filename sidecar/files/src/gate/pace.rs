@@ -17,9 +17,12 @@ type Outcome = Result<(), Box<dyn std::error::Error + Send + Sync>>;
 /// How far all uploads together get ahead of their last commit, while they are in a reply's way.
 const SHORT_STRIDE: usize = 256 << 10;
 /// The same otherwise. It is what a lone reply may have to wait for.
-const LONG_STRIDE: usize = 8 << 20;
+const LONG_STRIDE: usize = 2 << 20;
 /// How long a held reply, or an upload that reached the files, is taken as a sign of more.
 const MEMORY: Duration = Duration::from_secs(1);
+/// Between its commits an upload rests for so many times as long, within limits.
+const REST: u32 = 2;
+const MIN_REST: Duration = Duration::from_millis(1);
 const MAX_REST: Duration = Duration::from_millis(20);
 
 /// Running totals, which tell what else has happened between two looks.
@@ -38,6 +41,8 @@ pub(super) struct Pace {
     crowded_until: Instant,
     /// An upload that the app keeps somewhere else is in nobody's way.
     stored_until: Instant,
+    commit_took: Duration,
+    held_at_commit: u64,
 }
 
 impl Pace {
@@ -61,17 +66,18 @@ impl Pace {
         fits
     }
 
-    /// Admits `bytes` after a commit that `took` so long. Returns how long to leave the log to replies.
-    fn committed(
-        &mut self,
-        bytes: usize,
-        took: Duration,
-        totals: Totals,
-        now: Instant,
-    ) -> Duration {
+    /// How long to wait before the commit. One that came at once would find nothing to do, since the
+    /// app has yet to read and write what it was given.
+    fn rest(&self, totals: Totals, now: Instant) -> Option<Duration> {
+        let wanted = totals.held_replies > self.held_at_commit;
+        let rest = if wanted { REST * self.commit_took } else { Duration::ZERO };
+        self.is_active(now).then(|| rest.clamp(MIN_REST, MAX_REST))
+    }
+
+    /// Admits `bytes` after a commit that `took` so long, in a turn that began at `totals`.
+    fn committed(&mut self, bytes: usize, took: Duration, totals: Totals) {
         (self.ahead, self.unseen) = (bytes, self.unseen + bytes);
-        let wanted = totals.held_replies > self.totals.held_replies && now < self.stored_until;
-        if wanted { took.min(MAX_REST) } else { Duration::ZERO }
+        (self.commit_took, self.held_at_commit) = (took, totals.held_replies);
     }
 
     pub(super) fn is_active(&self, now: Instant) -> bool {
@@ -94,18 +100,18 @@ pub(super) fn admit(shared: &Arc<Shared>, term: Term, bytes: usize) -> Option<Jo
 
 async fn take_turn(shared: Arc<Shared>, term: Term, bytes: usize) -> Outcome {
     let mut pace = shared.gate.pace.lock().await;
-    let start = Instant::now();
-    if pace.admit(bytes, totals(&shared), start) {
+    let (totals, now) = (totals(&shared), Instant::now());
+    if pace.admit(bytes, totals, now) {
         return Ok(());
     }
+    if let Some(rest) = pace.rest(totals, now) {
+        tokio::time::sleep(rest).await;
+    }
+    let start = Instant::now();
     if let Some(commit) = commit_so_far(&shared, term) {
         commit.await?;
     }
-    let now = Instant::now();
-    let rest = pace.committed(bytes, now - start, totals(&shared), now);
-    if !rest.is_zero() {
-        tokio::time::sleep(rest).await;
-    }
+    pace.committed(bytes, Instant::now() - start, totals);
     Ok(())
 }
 
@@ -116,16 +122,16 @@ mod tests {
     const PIECE: usize = 64 << 10;
     const COMMIT: Duration = Duration::from_millis(2);
 
-    /// How far an upload gets between its last two commits, and its rest after the last, if each of
+    /// How far an upload gets between its last two commits, and its rest before the last, if each of
     /// its pieces comes with so many replies and shipped bytes.
-    fn steady(replies: u64, shipped: usize) -> (usize, Duration) {
+    fn steady(replies: u64, shipped: usize) -> (usize, Option<Duration>) {
         let (mut pace, mut totals) = (Pace::default(), Totals::default());
-        let mut last = (0, Duration::MAX);
+        let mut last = (0, None);
         for _ in 0..1000 {
             totals.shipped_bytes += shipped as u64;
             if !pace.admit(PIECE, totals, Instant::ZERO) {
-                totals.held_replies += replies;
-                last = (pace.ahead, pace.committed(PIECE, COMMIT, totals, Instant::ZERO));
+                last = (pace.ahead, pace.rest(totals, Instant::ZERO));
+                pace.committed(PIECE, COMMIT, totals);
             }
             totals.held_replies += replies;
         }
@@ -134,8 +140,8 @@ mod tests {
 
     #[test]
     fn only_an_upload_that_reaches_the_files_while_replies_are_held_makes_way() {
-        assert_eq!(steady(1, PIECE), (SHORT_STRIDE, COMMIT));
-        assert_eq!(steady(0, PIECE), (LONG_STRIDE, Duration::ZERO));
-        assert_eq!(steady(1, 4096), (LONG_STRIDE, Duration::ZERO));
+        assert_eq!(steady(1, PIECE), (SHORT_STRIDE, Some(REST * COMMIT)));
+        assert_eq!(steady(0, PIECE), (LONG_STRIDE, Some(MIN_REST)));
+        assert_eq!(steady(1, 4096), (LONG_STRIDE, None));
     }
 }

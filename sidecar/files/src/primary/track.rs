@@ -87,3 +87,17 @@ impl Primary {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_grows_fast_by_what_it_gains_in_one_second_and_not_in_all() {
+        let is_ever_fast = |bytes| {
+            let (mut track, at) = (Track::default(), |tenth| Duration::from_millis(100) * tenth);
+            (0..100).any(|tenth| track.gain(bytes, Instant::ZERO + at(tenth)))
+        };
+        assert_eq!([FAST / 11, FAST / 9].map(is_ever_fast), [false, true]);
+    }
+}

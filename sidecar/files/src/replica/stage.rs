@@ -22,6 +22,8 @@ use crate::transfer::{discard_parcels, open_parcel};
 
 /// The disk starts on each this much of a long copy, so that little is left to sync at its end.
 const WRITE_BEHIND: u64 = 4 << 20;
+/// It starts at once on a run this large. Synced all together, they would hold up the log's syncs.
+const BULK: usize = 64 << 10;
 
 /// Applies a new version. `fresh` collects the blocks that it brings.
 pub(super) fn write(
@@ -51,6 +53,9 @@ pub(super) fn put(store: &mut Store, object: &mut Object, layout: Layout, runs: 
     let file = open(store, object)?;
     for run in runs {
         put_run(store, object, layout, &file, run)?;
+        if run.data.len() >= BULK {
+            start_writing(&file, run.first * layout.block_size(), run.data.len() as u64)?;
+        }
     }
     let end = layout.blocks_in(object.version.size);
     if !was_empty || runs.iter().any(|run| run.blocks().end > end) {
@@ -224,13 +229,12 @@ fn merge(
     }
     let written = span.end * layout.block_size();
     if written.is_multiple_of(WRITE_BEHIND) {
-        // This starts to write dirty pages, and leaves them in the cache.
-        fadvise(
-            &staged.file,
-            written - WRITE_BEHIND,
-            NonZero::new(WRITE_BEHIND),
-            Advice::DontNeed,
-        )?;
+        start_writing(&staged.file, written - WRITE_BEHIND, WRITE_BEHIND)?;
     }
     Ok(hashes)
+}
+
+/// Hands dirty pages to the disk, and leaves them in the cache.
+fn start_writing(file: &File, offset: u64, length: u64) -> Result {
+    Ok(fadvise(file, offset, NonZero::new(length), Advice::DontNeed)?)
 }

@@ -6,6 +6,7 @@ mod databases;
 mod delays;
 mod failures;
 mod membership;
+mod open_files;
 mod power;
 mod random;
 mod replies;

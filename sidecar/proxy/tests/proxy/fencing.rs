@@ -16,7 +16,7 @@ use understudy_core::{Barrier, Commit, Instant, Term};
 use understudy_proxy::Destination;
 
 use crate::balancing::everything_to;
-use crate::client::{app_of, post};
+use crate::client::{app_of, pattern, post};
 use crate::group::{Group, Options, soon, stays_pending, until};
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -180,4 +180,28 @@ async fn a_promoted_worker_ends_its_streams_and_holds_its_replies_like_any_prima
     stays_pending(&mut reply).await;
     log.changes.send_replace(Changes::Committed);
     assert_eq!(app_of(&reply.await.unwrap()), 1);
+}
+
+#[tokio::test]
+async fn an_upload_goes_at_the_barriers_pace_and_small_bodies_and_conversations_do_not() {
+    const LARGE: usize = 3 << 20;
+    for entry in [0, 1] {
+        let (group, log) = group_with_log().await;
+        group[entry].call(post("/", pattern(1 << 20))).await;
+        assert_eq!(group[entry].call(post("/echo", pattern(LARGE))).await.body().len(), LARGE);
+        let (mut stream, _) = group[entry].stream().await;
+        for _ in 0..LARGE / 4096 {
+            stream.write_all(&[0; 4096]).await.unwrap();
+            stream.read_exact(&mut [0; 4096]).await.unwrap();
+        }
+        assert_eq!(log.paced_bytes.load(Relaxed), 0);
+
+        log.changes.send_replace(Changes::Pending);
+        let mut upload = group[entry].send(post("/", pattern(LARGE)));
+        until(|| log.paced_bytes.load(Relaxed) > 0).await;
+        stays_pending(&mut upload).await;
+        assert!(log.paced_bytes.load(Relaxed) < 1 << 20);
+        log.changes.send_replace(Changes::Committed);
+        assert_eq!(upload.await.unwrap().body(), &pattern(LARGE));
+    }
 }
