@@ -87,14 +87,6 @@ plugin: ## Write target/kubectl-understudy
 	install target/$(TARGET)/release/kubectl-understudy target/
 	rm target/$(TARGET)/release/kubectl-understudy
 
-# With the sidecar selected too, the libraries get the same features as there.
-.PHONY: proxy-bench
-proxy-bench:
-	e2e/install-tools apt:haproxy apt:wrk
-	$(STATIC_BUILD) -p understudy-traffic --bin understudy-traffic
-	install target/$(TARGET)/release/understudy-traffic target/
-	rm target/$(TARGET)/release/understudy-traffic
-
 .PHONY: image
 image: programs ## Write target/image.tar, which holds local.test/understudy:dev
 	rm -rf target/image.tar target/buildah

@@ -5,12 +5,15 @@
 pub mod clients;
 pub mod cluster;
 mod fault;
+pub mod hosted;
 pub mod http;
 pub mod jute;
 pub mod ledger;
 mod load;
 mod loopback;
 mod member;
+pub mod program;
+pub mod servers;
 mod site;
 mod specimen;
 mod upload;
@@ -53,6 +56,17 @@ pub async fn within<T>(limit: Duration, what: &str, mut look: impl AsyncFnMut() 
 /// A count that the environment may change, for longer runs.
 pub fn sized(variable: &str, default: u64) -> u64 {
     std::env::var(variable).map_or(default, |text| text.parse().expect(variable))
+}
+
+pub fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+/// The manifest of a policy for the group `app`.
+pub fn policy(name: &str, spec: &str) -> String {
+    let kind = "apiVersion: understudy.dev/v1alpha1\nkind: LoadBalancingPolicy";
+    format!("{kind}\nmetadata: {{name: {name}}}\nspec: {{group: app, {spec}}}")
 }
 
 pub fn yaml(text: &str) -> serde_json::Value {

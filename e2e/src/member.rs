@@ -1,6 +1,7 @@
 //! One running pod, and the faults that can be done to it alone.
 
 use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
@@ -139,6 +140,16 @@ impl Process {
         let status = self.read("status");
         let line = status.lines().find(|line| line.starts_with(field)).expect(field);
         line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
+    }
+
+    /// User and system time so far, over the threads that it now has.
+    pub fn cpu(self) -> Duration {
+        let threads = std::fs::read_dir(format!("/proc/{}/task", self.0)).expect("it runs");
+        let spent = |thread: std::fs::DirEntry| {
+            let times = std::fs::read_to_string(thread.path().join("schedstat")).ok()?;
+            times.split(' ').next()?.parse().ok().map(Duration::from_nanos)
+        };
+        threads.flatten().filter_map(spent).sum()
     }
 
     pub fn freeze(self) {

@@ -5,6 +5,7 @@
 //! or followed by `-POD`. The server's `/health` and its start obey `fail-health` and `fail-start`.
 
 mod ledger;
+mod pool;
 
 use std::fs::File;
 use std::io::Write;
@@ -82,7 +83,8 @@ async fn main() -> anyhow::Result<()> {
         .route("/work", post(async || variable("HOSTNAME")))
         .route("/health", get(health))
         .route("/write", post(write))
-        .merge(ledger::routes());
+        .merge(ledger::routes())
+        .merge(pool::routes());
     let either_family: [std::net::SocketAddr; 2] = ["[::]:8080".parse()?, "0.0.0.0:8080".parse()?];
     Ok(axum::serve(tokio::net::TcpListener::bind(&either_family[..]).await?, routes).await?)
 }

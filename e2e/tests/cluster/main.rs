@@ -3,10 +3,12 @@
 mod acknowledged;
 mod admission;
 mod chart;
+mod dead_peers;
 mod elections;
 mod examples;
 mod exposed_sessions;
 mod faults;
+mod field_failures;
 mod files;
 mod findings;
 mod hooks;

@@ -3,18 +3,17 @@
 
 use std::fs::{self, Permissions};
 use std::io::{BufRead, BufReader, Write};
-use std::net::Ipv4Addr;
 use std::os::unix::fs::PermissionsExt;
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-use understudy_e2e::{Loopback, Member, Site, Specimen, secs};
-use understudy_traffic::member::{APP, APP_HTTP2, APP_TCP, GRPC, Group, HTTP, TCP};
-use understudy_traffic::peers::{LARGE_BYTES, file_server};
-use understudy_traffic::process::{Process, command, output, wait_for};
+use understudy_e2e::hosted::{APP, APP_HTTP2, APP_TCP, GRPC, HTTP, Hosted, TCP, local};
+use understudy_e2e::program::{Program, command, output, wait_for};
+use understudy_e2e::servers::{LARGE_BYTES, file_server};
+use understudy_e2e::{Loopback, Site, policy, secs};
 
-use crate::traffic::{policy, verdict};
+use crate::traffic::verdict;
 
 /// As much of etcd's API as the test calls.
 const ETCD_API: &str = r#"
@@ -53,41 +52,13 @@ async def main(host, port, *urls):
 asyncio.run(asyncio.wait_for(main(*sys.argv[1:]), 60))
 "#;
 
-struct Pods {
-    /// The primary comes first, here and in `group`.
-    members: Vec<Member>,
-    group: Group,
-    primary: Loopback,
-    /// Where a server listens, on that network.
-    local: Group,
-}
-
-impl Pods {
-    async fn start(site: &Site) -> Self {
-        let ports = format!(
-            "ports: [{{name: own, port: 8080}}, {{name: http, port: {APP}, proxyPort: {HTTP}}},
-              {{name: grpc, port: {APP_HTTP2}, proxyPort: {GRPC}, protocol: GRPC}},
-              {{name: tcp, port: {APP_TCP}, proxyPort: {TCP}, protocol: TCP}}]"
-        );
-        Specimen::stateful_set(site, 2).group(&ports).apply(site).await;
-        let members = site.healthy("app", 2).await;
-        let at = |ips| Group { ips, ..Group::default() };
-        Self {
-            group: at(members.iter().map(|member| member.ip).collect()),
-            primary: Loopback::of(&members[0]).unwrap(),
-            local: at(vec![Ipv4Addr::LOCALHOST.into()]),
-            members,
-        }
-    }
-}
-
 #[tokio::test]
 async fn pythons_websockets_negotiate_echo_and_close_through_one_sidecar_and_two() -> Result<()> {
     let site = Site::shared("websockets").await;
-    let Pods { group, primary, local, .. } = Pods::start(&site).await;
+    let Hosted { members, primary } = Hosted::start(&site).await;
     let mut python = command("/usr/bin/python3 -c");
-    python.args([WEBSOCKETS, &local.ips[0].to_string(), &APP.to_string()]);
-    python.args([0, 1].map(|entry| format!("ws://{}/", group.at(entry, HTTP))));
+    python.args([WEBSOCKETS, &local(APP).ip().to_string(), &APP.to_string()]);
+    python.args([0, 1].map(|entry| format!("ws://{}/", members[entry].address(HTTP))));
     assert_eq!(primary.enter(|| output(&mut python))?, "chat permessage-deflate 4000\n".repeat(2));
     Ok(())
 }
@@ -95,8 +66,8 @@ async fn pythons_websockets_negotiate_echo_and_close_through_one_sidecar_and_two
 #[tokio::test]
 async fn curl_and_h2load_reach_nginx_by_every_protocol() -> Result<()> {
     let (site, directory) = (Site::shared("nginx").await, tempfile::tempdir()?);
-    let Pods { group, primary, local, .. } = Pods::start(&site).await;
-    let _nginx = primary.enter(|| file_server(directory.path(), &local))?;
+    let Hosted { members, primary } = Hosted::start(&site).await;
+    let _nginx = primary.enter(|| file_server(directory.path()))?;
     for entry in [0, 1] {
         for (options, port) in [
             ("--http1.0", HTTP),
@@ -106,13 +77,13 @@ async fn curl_and_h2load_reach_nginx_by_every_protocol() -> Result<()> {
             ("--http2-prior-knowledge", GRPC),
             ("--http1.1", TCP),
         ] {
-            let url = format!("http://{}/large", group.at(entry, port));
+            let url = format!("http://{}/large", members[entry].address(port));
             let body =
                 output(&mut command(&format!("curl -fsS -m 20 --noproxy * {options} {url}")))?;
             assert_eq!(body.len(), LARGE_BYTES, "{options} {url}");
         }
         for (options, port) in [("--h1 -m4", HTTP), ("-m16", HTTP), ("-m16", GRPC)] {
-            let url = format!("http://{}/small", group.at(entry, port));
+            let url = format!("http://{}/small", members[entry].address(port));
             let report = output(&mut command(&format!("h2load -n500 -c4 -T20 {options} {url}")))?;
             assert!(report.contains("status codes: 500 2xx"), "{options} {url}: {report}");
         }
@@ -123,15 +94,15 @@ async fn curl_and_h2load_reach_nginx_by_every_protocol() -> Result<()> {
 #[tokio::test]
 async fn grpcurl_calls_and_watches_etcd_and_sees_its_errors_unchanged() -> Result<()> {
     let (site, directory) = (Site::shared("grpc").await, tempfile::tempdir()?);
-    let Pods { group, primary, local, .. } = Pods::start(&site).await;
-    let (etcd, peer) = (local.at(0, APP_HTTP2), local.at(0, 15_020));
+    let Hosted { members, primary } = Hosted::start(&site).await;
+    let (etcd, peer) = (local(APP_HTTP2), local(15_020));
     let mut server = command(&format!(
         "etcd --listen-client-urls http://{etcd} --advertise-client-urls http://{etcd} \
          --listen-peer-urls http://{peer} --initial-advertise-peer-urls http://{peer} \
          --initial-cluster default=http://{peer} --heartbeat-interval 10 --election-timeout 100"
     ));
     server.current_dir(&directory).stderr(Stdio::null());
-    let _etcd = primary.enter(|| Process::serve(&mut server, etcd))?;
+    let _etcd = primary.enter(|| Program::serve(&mut server, etcd))?;
     fs::write(directory.path().join("etcd.proto"), ETCD_API)?;
     let grpcurl = |address, method: &str, data: &str| -> Command {
         let mut grpcurl = command("grpcurl -plaintext -max-time 30 -proto etcd.proto -d");
@@ -141,9 +112,9 @@ async fn grpcurl_calls_and_watches_etcd_and_sees_its_errors_unchanged() -> Resul
     };
     let refusal = |address| grpcurl(address, "KV/Put", "{}").output().map(|output| output.stderr);
 
-    for entry in [0, 1].map(|member| group.at(member, GRPC)) {
+    for entry in [0, 1].map(|member| members[member].address(GRPC)) {
         let mut watch = grpcurl(entry, "Watch/Watch", "@");
-        let mut watch = Process::start(watch.stdin(Stdio::piped()).stdout(Stdio::piped()))?;
+        let mut watch = Program::start(watch.stdin(Stdio::piped()).stdout(Stdio::piped()))?;
         let requests = watch.0.stdin.as_mut().context("no input")?;
         writeln!(requests, r#"{{"create": {{"key": "k"}}}}"#)?;
         let mut replies = BufReader::new(watch.0.stdout.take().context("no output")?).lines();
@@ -173,25 +144,25 @@ async fn a_row_lock_in_postgresql_is_freed_when_the_cable_of_its_client_or_entry
     let (site, directory) = (Site::shared("postgres").await, tempfile::tempdir()?);
     let dead_peer = secs(3);
     site.apply(&policy("app", &format!("timeouts: {{deadPeer: {dead_peer:?}}}"))).await;
-    let Pods { members, group, primary, local } = Pods::start(&site).await;
+    let Hosted { members, primary } = Hosted::start(&site).await;
     verdict(&site, "app", "Accepted").await;
 
     fs::set_permissions(&directory, Permissions::from_mode(0o777))?;
     let data = directory.path().join("data");
     output(postgres("initdb", "--no-sync --no-locale -U test -D")?.arg(&data))?;
     fs::write(data.join("pg_hba.conf"), "host all all samenet trust")?;
-    let options = format!("-h {} -p {APP_TCP} -c unix_socket_directories= -D", local.ips[0]);
+    let options = format!("-h {} -p {APP_TCP} -c unix_socket_directories= -D", local(APP_TCP).ip());
     let mut server = postgres("postgres", &options)?;
     server.arg(&data).stderr(Stdio::null());
-    let _server = primary.enter(|| Process::serve(&mut server, local.at(0, APP_TCP)))?;
+    let _server = primary.enter(|| Program::serve(&mut server, local(APP_TCP)))?;
 
     let psql = |entry: usize| {
-        postgres("psql", &format!("-XqAt -h {} -p {TCP} -U test postgres", group.ips[entry]))
+        postgres("psql", &format!("-XqAt -h {} -p {TCP} -U test postgres", members[entry].ip))
     };
     let run = |sql: &str| output(psql(0)?.args(["-c", sql]));
     wait_for("PostgreSQL", || run("CREATE TABLE t AS VALUES (0), (1)").is_ok())?;
     let lock = |entry: usize| {
-        let mut client = Process::start(psql(entry)?.stdin(Stdio::piped()).stdout(Stdio::piped()))?;
+        let mut client = Program::start(psql(entry)?.stdin(Stdio::piped()).stdout(Stdio::piped()))?;
         let input = client.0.stdin.as_mut().context("no input")?;
         writeln!(input, "BEGIN; SELECT * FROM t WHERE column1 = {entry} FOR UPDATE;")?;
         BufReader::new(client.0.stdout.as_mut().context("no output")?)

@@ -10,18 +10,13 @@ use http_body_util::{BodyExt, Empty};
 use hyper::client::conn::http1::{SendRequest, handshake};
 use hyper_util::rt::TokioIo;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use understudy_crds::names::ADMIN_PORT;
 use understudy_crds::policy::LoadBalancingPolicy;
-use understudy_e2e::{Member, Site, Specimen, cluster, http, secs, until};
+use understudy_e2e::{Member, Site, Specimen, cluster, http, policy, secs, until};
 
 const TO_WORKERS: &str = "routes: [{methods: [GET], to: Workers}]";
-
-pub(crate) fn policy(name: &str, spec: &str) -> String {
-    let kind = "apiVersion: understudy.dev/v1alpha1\nkind: LoadBalancingPolicy";
-    format!("{kind}\nmetadata: {{name: {name}}}\nspec: {{group: app, {spec}}}")
-}
 
 /// Waits for the policy's condition to have this reason, and returns its message.
 pub(crate) async fn verdict(site: &Site, name: &str, reason: &str) -> String {
@@ -250,6 +245,12 @@ async fn ten_thousand_idle_slow_and_oversized_requests_cost_the_primary_little_m
         }
         let answer = http::get(primary.address(app.port), "/").await;
         assert_eq!(answer.unwrap(), primary.name, "after batch {batch}");
+    }
+    for slow in crowd.iter_mut().skip(1).step_by(100) {
+        let mut status = [0; 12];
+        slow.write_all(b"\r\n\r\n").await.unwrap();
+        slow.read_exact(&mut status).await.unwrap();
+        assert_eq!(&status, b"HTTP/1.1 200");
     }
     let grown = sidecar.mebibytes("VmHWM") - before;
     println!("the sidecar grew by {grown:.0} MiB");

@@ -13,6 +13,7 @@ mod wrk;
 use std::process::Stdio;
 
 use tokio::process::{Child, Command};
+use understudy_e2e::median;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
@@ -34,9 +35,4 @@ async fn output(command: &mut Command) -> String {
 fn spawn(command: &mut Command) -> Child {
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
     command.kill_on_drop(true).spawn().unwrap()
-}
-
-fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
 }

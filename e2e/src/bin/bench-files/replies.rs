@@ -48,14 +48,9 @@ async fn idle_cost(site: &Site, primary: &Member, app: SocketAddr, acknowledge: 
     site.kubectl(&format!("patch rg app --type merge --patch {patch}")).await;
     sleep(secs(1)).await;
     let sidecar = primary.sidecar();
-    let nanos = || {
-        let threads = fs::read_dir(format!("/proc/{}/task", sidecar.0)).unwrap().flatten();
-        let times = threads.filter_map(|it| fs::read_to_string(it.path().join("schedstat")).ok());
-        times.map(|it| it.split(' ').next().unwrap().parse::<f64>().unwrap()).sum::<f64>()
-    };
-    let before = nanos();
+    let before = sidecar.cpu();
     let requests = wrk(format!("http://{app}/"), CLIENTS, SECONDS, "").await.requests;
-    (nanos() - before) / requests / 1e3
+    (sidecar.cpu() - before).as_secs_f64() * 1e6 / requests
 }
 
 /// The app with no sidecar, and where it is reached.

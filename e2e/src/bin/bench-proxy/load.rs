@@ -4,12 +4,13 @@ use std::fs;
 use std::net::SocketAddr;
 
 use anyhow::{Context, Result, ensure};
-use understudy_traffic::process::{command, output};
+use understudy_e2e::program::{command, output};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Load {
-    /// That many keep-alive connections, each with one small request at a time.
-    Small(u32),
+    Small,
+    /// That many keep-alive connections, each with one job for the specimen at a time.
+    Jobs(u32),
     Large,
     NewConnections,
     Http2,
@@ -28,7 +29,8 @@ pub(crate) fn apply(load: Load, address: SocketAddr, seconds: u32) -> Result<u64
         number_before(&report, " requests in")
     };
     match load {
-        Load::Small(connections) => wrk(&format!("-c{connections}"), "small"),
+        Load::Small => wrk("-c64", "small"),
+        Load::Jobs(connections) => wrk(&format!("-c{connections}"), "job"),
         Load::Large => wrk("-c8", "large"),
         Load::NewConnections => wrk("-c16", "small"),
         Load::Http2 => h2load(&format!("-c8 -m8 -D{seconds} http://{address}/small")),

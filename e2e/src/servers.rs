@@ -6,15 +6,15 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use crate::member::{APP, APP_HTTP2, APP_TCP, Group};
-use crate::process::{Process, command};
+use crate::hosted::{APP, APP_HTTP2, APP_TCP, local};
+use crate::program::{Program, command};
 
 pub const LARGE_BYTES: usize = 4 << 20;
 
-/// nginx as the first member's app, with the files `/small` and `/large`.
-pub fn file_server(directory: &Path, group: &Group) -> Result<Process> {
+/// nginx as the app of a hosted group, with the files `/small` and `/large`.
+pub fn file_server(directory: &Path) -> Result<Program> {
     fs::write(directory.join("large"), vec![b'x'; LARGE_BYTES])?;
-    let [http1, http2, tcp] = [APP, APP_HTTP2, APP_TCP].map(|port| group.at(0, port));
+    let [http1, http2, tcp] = [APP, APP_HTTP2, APP_TCP].map(local);
     let server = format!(
         "sendfile on;
         server {{
@@ -29,7 +29,7 @@ pub fn file_server(directory: &Path, group: &Group) -> Result<Process> {
     nginx(directory, http1, &server)
 }
 
-pub fn nginx_proxy(directory: &Path, listen: SocketAddr, app: SocketAddr) -> Result<Process> {
+pub fn nginx_proxy(directory: &Path, listen: SocketAddr, app: SocketAddr) -> Result<Program> {
     let server = format!(
         "upstream app {{ server {app}; keepalive 128; keepalive_requests 100000000; }}
         server {{
@@ -45,7 +45,7 @@ pub fn nginx_proxy(directory: &Path, listen: SocketAddr, app: SocketAddr) -> Res
     nginx(directory, listen, &server)
 }
 
-fn nginx(directory: &Path, address: SocketAddr, server: &str) -> Result<Process> {
+fn nginx(directory: &Path, address: SocketAddr, server: &str) -> Result<Program> {
     let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
         .map(|kind| format!("{kind}_temp_path {};", directory.display()));
     let config = format!(
@@ -58,7 +58,7 @@ fn nginx(directory: &Path, address: SocketAddr, server: &str) -> Result<Process>
     );
     let path = directory.join(format!("nginx-{address}.conf"));
     fs::write(&path, config)?;
-    Process::serve(command("nginx -e stderr -c").arg(path), address)
+    Program::serve(command("nginx -e stderr -c").arg(path), address)
 }
 
 #[derive(Clone, Copy)]
@@ -74,7 +74,7 @@ pub fn haproxy(
     mode: Mode,
     listen: SocketAddr,
     apps: &[SocketAddr],
-) -> Result<Process> {
+) -> Result<Program> {
     let (settings, protocol) = match mode {
         Mode::Http => ("mode http\nhttp-reuse always", ""),
         Mode::Http2 => ("mode http\nhttp-reuse always", "proto h2"),
@@ -90,5 +90,5 @@ pub fn haproxy(
     );
     let path = directory.join(format!("haproxy-{listen}.cfg"));
     fs::write(&path, config)?;
-    Process::serve(command("haproxy -db -f").arg(path), listen)
+    Program::serve(command("haproxy -db -f").arg(path), listen)
 }

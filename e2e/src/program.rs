@@ -1,64 +1,40 @@
-use std::fs;
+//! This machine's own programs. These block, so that they can run on a pod's network.
+
 use std::net::{SocketAddr, TcpStream};
 use std::process::{Child, Command, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use rustix::process::Pid;
-use rustix::thread::{CpuSet, sched_setaffinity};
+
+use crate::Process;
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// A program that is killed when this is dropped.
-pub struct Process(pub Child);
+pub struct Program(pub Child);
 
-impl Process {
+impl Program {
     pub fn start(command: &mut Command) -> Result<Self> {
         Ok(Self(command.spawn().with_context(|| missing(command))?))
     }
 
     /// Starts a server, and waits until it listens on `address`.
     pub fn serve(command: &mut Command, address: SocketAddr) -> Result<Self> {
-        let process = Self::start(command.stdout(Stdio::null()))?;
+        let program = Self::start(command.stdout(Stdio::null()))?;
         wait_for(&format!("{command:?} to listen"), || TcpStream::connect(address).is_ok())?;
-        Ok(process)
+        Ok(program)
     }
 
-    /// Keeps the main thread, which does all the work in the programs measured here, on one core.
-    pub fn pinned(self, core: usize) -> Result<Self> {
-        pin(Some(Pid::from_child(&self.0)), core)?;
-        Ok(self)
-    }
-
-    /// User and system time so far, over all threads.
-    pub fn cpu(&self) -> Result<Duration> {
-        let mut nanoseconds = 0;
-        for thread in fs::read_dir(format!("/proc/{}/task", self.0.id()))? {
-            nanoseconds +=
-                number_after(&fs::read_to_string(thread?.path().join("schedstat"))?, "")?;
-        }
-        Ok(Duration::from_nanos(nanoseconds))
-    }
-
-    /// The most that it has had resident, in MiB.
-    pub fn peak_memory(&self) -> Result<f64> {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.0.id()))?;
-        Ok(number_after(&status, "VmHWM:")? as f64 / 1024.0)
+    pub fn process(&self) -> Process {
+        Process(self.0.id() as i32)
     }
 }
 
-impl Drop for Process {
+impl Drop for Program {
     fn drop(&mut self) {
         _ = (self.0.kill(), self.0.wait());
     }
-}
-
-/// Keeps a thread, or this one and all that it starts, on one core.
-pub fn pin(thread: Option<Pid>, core: usize) -> Result<()> {
-    let mut cores = CpuSet::new();
-    cores.set(core);
-    sched_setaffinity(thread, &cores).context("the benchmarks need two cores")
 }
 
 /// Runs a program to its end, and returns what it printed if it succeeded.
@@ -87,11 +63,6 @@ pub fn wait_for(what: &str, mut condition: impl FnMut() -> bool) -> Result<()> {
         sleep(Duration::from_millis(20));
     }
     Ok(())
-}
-
-pub fn number_after(text: &str, label: &str) -> Result<u64> {
-    let word = text.split_once(label).and_then(|(_, rest)| rest.split_whitespace().next());
-    Ok(word.with_context(|| format!("no {label:?} in {text}"))?.parse()?)
 }
 
 fn missing(command: &Command) -> String {
