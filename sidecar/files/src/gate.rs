@@ -12,11 +12,11 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use futures::FutureExt;
-use understudy_core::{Barrier, Commit, Instant, Term};
+use understudy_core::{Barrier, Commit, Term};
 use understudy_log::Index;
 
 use self::batch::Batches;
-use self::pace::Pace;
+use self::pace::Uploads;
 use crate::error::Result;
 use crate::shared::Shared;
 
@@ -33,8 +33,7 @@ pub(crate) struct Gate {
     /// A reply has been held since the engine last asked.
     wanted: AtomicBool,
     pub(crate) batches: Batches,
-    /// Held while uploads wait.
-    pace: tokio::sync::Mutex<Pace>,
+    pub(crate) uploads: Uploads,
 }
 
 impl Gate {
@@ -66,10 +65,6 @@ impl Gate {
         self.wanted.swap(false, SeqCst)
     }
 
-    pub(crate) fn paces_an_upload(&self, now: Instant) -> bool {
-        self.pace.try_lock().map_or(true, |pace| pace.is_active(now))
-    }
-
     /// The entry that holds the last change, if every change is in the log. It looks in the order in
     /// which a change travels, so that none slips past.
     fn last_entry(&self, term: Term) -> Option<Index> {
@@ -90,7 +85,7 @@ impl Barrier for Replies {
 
     fn pace(&self, term: Term, bytes: usize) -> Option<Commit> {
         let turn = pace::admit(&self.0, term, bytes)?;
-        Some(Box::pin(async { turn.await? }))
+        Some(Box::pin(async { Ok(turn.await?) }))
     }
 }
 

@@ -25,7 +25,7 @@ impl Metrics {
         registry.register("unshipped", unshipped, self.unshipped.clone());
         registry.register("lag_seconds", "Age of the oldest of those changes", self.lag.clone());
         for (name, help, counter) in [
-            ("read_bytes", "Content read to find changes", &self.read_bytes),
+            ("read_bytes", "Content read to find changes, for a cut", &self.read_bytes),
             ("shipped_bytes", "Changed content sent, counted once", &self.shipped_bytes),
             ("fetched_bytes", "Content fetched to fill this member", &self.fetched_bytes),
             ("cuts", "Sets of changes written to the log", &self.cuts),

@@ -302,7 +302,7 @@ impl Primary {
             self.begin_review(object.id);
         }
         let awaited =
-            now - self.last_waiter < EVENTUALLY && !store.shared.gate.paces_an_upload(now);
+            now - self.last_waiter < EVENTUALLY && !store.shared.gate.uploads.are_paced(now);
         if awaited && track.gain(gained, now) {
             self.troubles.note(Trouble::Growing, &track.path, String::new(), now);
         }

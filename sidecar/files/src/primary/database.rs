@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::time::Duration;
 
+use understudy_core::Instant;
 use understudy_sqlite::{Continuity, JOURNAL, Snapshot, WAL};
 
 use super::capture::Read;
@@ -134,6 +135,10 @@ impl Reader<'_> {
                 let unjournaled = snapshot.is_locked_for_writing()?
                     && place.directory.status(&companion(place.name, JOURNAL))?.is_none()
                     && place.wal()?.is_none();
+                if unjournaled {
+                    // A transaction that waited for more of an upload would seem to have ended.
+                    self.store.shared.gate.uploads.release(Instant::now());
+                }
                 let changed = self.compare_from(&mut snapshot, 0)?;
                 let still = aged && Status::of(&place.file)?.fingerprint == before.fingerprint;
                 let agreed = previous.replace(snapshot.size()) == Some(snapshot.size()) && !changed;

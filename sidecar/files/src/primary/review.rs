@@ -67,9 +67,12 @@ impl Primary {
             return Ok(false);
         };
         match track.pattern {
-            Pattern::Appending | Pattern::Skimmed if unread => self.cut_by = now,
+            Pattern::Appending if unread => {}
             Pattern::Skimmed => self.begin_review(id),
             _ => return Ok(false),
+        }
+        if unread {
+            self.cut_by = now;
         }
         self.schedule.changed(path, Delays { retrieval: COURTESY, max: EVENTUALLY }, now);
         self.schedule.shipped(Some(path));
@@ -103,10 +106,14 @@ impl Primary {
         }
         track.verified = now;
         let still = review.fingerprint == Some(status.fingerprint);
-        if still && (track.fingerprint, object.version.size) == (status.fingerprint, status.size) {
+        let known = (track.fingerprint, object.version.size, object.version.meta);
+        if still && known == (status.fingerprint, status.size, status.meta) {
             track.pattern = Pattern::Appending;
             object.seen = object.seen.map(|(identity, _)| (identity, status.fingerprint));
             store.index.put(&object)?;
+        } else if still {
+            // It has changed since it was last read, perhaps with no event to say so.
+            self.dirty.entry(track.path.clone()).or_default();
         }
         Ok(())
     }

@@ -239,3 +239,20 @@ async fn a_commit_counts_though_its_pages_were_written_long_before_its_journal_w
         Ok(200)
     );
 }
+
+/// Or the transaction would wait for more, and so come to look committed.
+#[tokio::test]
+async fn an_upload_is_not_paced_while_a_transaction_without_a_journal_has_spilled() {
+    let cluster = Cluster::running(2, NEVER).await;
+    let pragmas = "PRAGMA journal_mode = MEMORY; PRAGMA cache_size = 5";
+    let app = create(&cluster.path(0, "db"), pragmas, 50);
+    cluster.reply().await;
+    app.execute_batch("BEGIN; INSERT INTO accounts VALUES (NULL, 0, randomblob(500000))").unwrap();
+    let barrier = cluster.files(0).barrier();
+    let pace = || barrier.pace(cluster.term, 4 << 20);
+    assert!(pace().is_none());
+    if let Some(turn) = pace() {
+        turn.await.unwrap();
+    }
+    assert!((0..3).all(|_| pace().is_none()));
+}

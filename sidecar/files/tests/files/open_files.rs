@@ -100,6 +100,7 @@ async fn a_quiet_log_is_shown_without_being_read_in_one_go_unless_it_hides_a_wri
         if awaited {
             cluster.reply().await;
         }
+        assert_eq!(cluster.get(0, "/v1/objects/data/log").await.status(), 200);
         cluster.converge(1).await;
     }
     assert!(cluster.metric(0, "read_bytes") - read < 1 << 20);
