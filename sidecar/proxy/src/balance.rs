@@ -2,13 +2,15 @@
 
 mod affinity;
 mod load;
+mod speed;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 pub(crate) use affinity::{Preference, member_key};
 pub use load::{AppLoad, LoadStatus};
-pub(crate) use load::{Load, REPORT_INTERVAL, REPORT_LIFE, Report, Share, Tally, work_of};
+pub(crate) use load::{Load, REPORT_INTERVAL, REPORT_LIFE, Report, Share, TASK, Tally, work_of};
+use speed::Speeds;
 use understudy_core::{Backoff, Instant, MemberId};
 
 use crate::Balancing;
@@ -23,7 +25,7 @@ pub(crate) struct Candidate {
     pub id: MemberId,
     /// From [`member_key`].
     pub key: u64,
-    /// Its load factor if it were given the job.
+    /// Its load factor if it were given the job, and had its handicap.
     pub load_factor: f64,
 }
 
@@ -38,6 +40,7 @@ pub(crate) enum Outcome {
 /// One entry point's memory of one port's workers.
 #[derive(Default)]
 pub(crate) struct Balancer {
+    pub speeds: Speeds,
     turn: usize,
     failing: BTreeMap<MemberId, Failing>,
 }

@@ -11,9 +11,9 @@ use crate::load::{self, Load};
 
 const JOB_MILLISECONDS: [u64; 3] = [10, 10, 100];
 const THREADS: u32 = 8;
-/// As many clients as the pool has threads, so that a poor choice leaves a thread idle.
-const CLIENTS: u32 = 3 * THREADS;
-const ROUNDS: usize = 5;
+/// Entry points and clients. With as many clients as threads, a poor choice leaves a thread idle.
+const CASES: [(usize, u32); 4] = [(1, 3 * THREADS), (3, 3 * THREADS), (1, 3), (3, 12 * THREADS)];
+const ROUNDS: usize = 3;
 const SECONDS: u32 = 3;
 
 /// The ports of the app, and of HAProxy as a single hop, as the first of two, and as the second.
@@ -50,7 +50,7 @@ pub(crate) async fn run() -> Result<()> {
         (None, DIRECT),
         (None, RELAYED),
     ];
-    let mut rates = contenders.map(|_| [Vec::new(), Vec::new()]);
+    let mut rates = contenders.map(|_| CASES.map(|_| Vec::new()));
     for _ in 0..ROUNDS {
         for ((method, port), rates) in contenders.into_iter().zip(&mut rates) {
             if let Some(method) = method {
@@ -58,34 +58,37 @@ pub(crate) async fn run() -> Result<()> {
                 site.apply(&policy("app", &spec)).await;
             }
             tokio::time::sleep(secs(1)).await;
-            rates[0].push(rate(&at(&entries[..1], port))?);
-            rates[1].push(rate(&at(entries, port))?);
+            for ((count, clients), rates) in CASES.into_iter().zip(rates) {
+                rates.push(rate(&at(&entries[..count], port), clients)?);
+            }
         }
     }
 
     println!(
         "## Balancing with a slow worker
 
-Three workers have {THREADS} threads each, and take {JOB_MILLISECONDS:?} ms for a job. {CLIENTS} clients send one job
+Three workers have {THREADS} threads each, and take {JOB_MILLISECONDS:?} ms for a job. Each client sends one job
 after another, through one member's sidecar or spread over three. HAProxy runs in the same pods.
 Understudy's jobs pass the worker's own sidecar as well, so the last contender has a HAProxy in
 front of each worker, without TLS. Figures are jobs a second, the median of {ROUNDS} interleaved rounds
 of {SECONDS} s.
 
-| Entry points | RoundRobin | LoadFactor | HAProxy leastconn | The same with two hops \
+| Entry points | Clients | RoundRobin | LoadFactor | HAProxy leastconn | The same with two hops \
 | LoadFactor / RoundRobin (goal: 3) | LoadFactor / leastconn (goal: 1) |
-|---|--:|--:|--:|--:|--:|--:|"
+|--:|--:|--:|--:|--:|--:|--:|--:|"
     );
-    for (index, entries) in ["One", "Three"].into_iter().enumerate() {
+    for (index, (entries, clients)) in CASES.into_iter().enumerate() {
         let [turn, load, least, relayed] = rates.each_ref().map(|it| median(it[index].clone()));
         let ratios = format!("{:.2} | {:.2}", load / turn, load / least);
-        println!("| {entries} | {turn:.0} | {load:.0} | {least:.0} | {relayed:.0} | {ratios} |");
+        println!(
+            "| {entries} | {clients} | {turn:.0} | {load:.0} | {least:.0} | {relayed:.0} | {ratios} |"
+        );
     }
     Ok(())
 }
 
-fn rate(entries: &[SocketAddr]) -> Result<f64> {
-    let clients = Load::Jobs(CLIENTS / entries.len() as u32);
+fn rate(entries: &[SocketAddr], clients: u32) -> Result<f64> {
+    let clients = Load::Jobs(clients / entries.len() as u32);
     let apply = |&entry| thread::spawn(move || load::apply(clients, entry, SECONDS));
     let loads: Vec<_> = entries.iter().map(apply).collect();
     let served = loads.into_iter().map(|load| load.join().expect("a load panicked"));

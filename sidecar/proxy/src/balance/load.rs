@@ -15,7 +15,7 @@ pub(crate) const REPORT_LIFE: Duration = Duration::from_millis(1500);
 const APP_LOAD_LIFE: Duration = Duration::from_secs(10);
 
 /// Work is counted in KiB, and a task weighs as much as a MiB of data.
-const TASK: u64 = 1024;
+pub(crate) const TASK: u64 = 1024;
 /// A declared length is the client's word, so one request can weigh only so much.
 const MAX_REQUEST_BYTES: u64 = 64 << 20;
 

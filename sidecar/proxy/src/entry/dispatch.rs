@@ -85,11 +85,12 @@ impl<'a> Journey<'a> {
                 Some(target) if self.hold.is_none() => target,
                 _ => Box::pin(self.hold()).await?,
             };
+            let began = target.balanced.map(|_| Instant::now());
             let outcome = self.attempt(&target, body.ok_or(Rejection::Reset)?).await;
             if outcome.is_err() && self.body.source_failed() {
                 return Err(Rejection::BrokenBody);
             }
-            let cause = self.judge(&target, &outcome);
+            let cause = self.judge(&target, &outcome, began);
             let target = self.last_target.insert(target);
             let (id, duty, balanced) = (target.id, target.duty, target.balanced);
 
@@ -170,8 +171,14 @@ impl<'a> Journey<'a> {
         }
     }
 
-    /// What went wrong with an attempt, if anything. The balancer learns from it.
-    fn judge(&self, target: &Target, outcome: &Result<Reply, Failure>) -> Option<Cause> {
+    /// What went wrong with an attempt, if anything. The balancer learns from one that it chose,
+    /// which `began` then.
+    fn judge(
+        &self,
+        target: &Target,
+        outcome: &Result<Reply, Failure>,
+        began: Option<Instant>,
+    ) -> Option<Cause> {
         let cause = match outcome {
             Ok(reply) => {
                 let code = reply.status().as_u16();
@@ -183,13 +190,18 @@ impl<'a> Journey<'a> {
             Err(Failure::Reset) => Some(Cause::Reset),
             Err(Failure::Timeout) => Some(Cause::Timeout),
         };
-        if target.balanced.is_some() {
+        if let Some(began) = began {
+            let (mut balancer, now) = (self.client.port.balancer.lock(), Instant::now());
+            // A worker that refuses everything at once must not make the others look slow.
+            if outcome.as_ref().is_ok_and(did_the_job) {
+                balancer.speeds.record(target.id, now - began, now);
+            }
             let outcome = match cause {
                 None => Outcome::Served,
                 Some(Cause::ConnectFailure) => Outcome::Unreachable,
                 Some(_) => Outcome::Failed,
             };
-            self.client.port.balancer.lock().record(target.id, outcome, Instant::now());
+            balancer.record(target.id, outcome, now);
         }
         cause
     }
@@ -256,4 +268,9 @@ impl<'a> Journey<'a> {
             seconds = took.as_secs_f64(),
         );
     }
+}
+
+/// A gRPC call that fails outright has its status in the head.
+fn did_the_job(reply: &Reply) -> bool {
+    reply.status().is_success() && reply.headers().get("grpc-status").is_none_or(|it| it == "0")
 }

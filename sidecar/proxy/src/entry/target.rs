@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use understudy_core::{Instant, Member, MemberId, View};
 
-use crate::balance::{Candidate, Preference, member_key};
+use crate::balance::{Candidate, Preference, TASK, member_key};
 use crate::link::{Link, others};
 use crate::message::Duty;
 use crate::port::PortState;
@@ -41,9 +41,12 @@ impl Wish {
     ) -> Option<Target> {
         let chosen = (self.destination != Destination::Primary).then(|| {
             let now = Instant::now();
-            let candidate = |member| self.candidate(shared, policy, view, member, now);
-            let candidates = members(view).filter_map(candidate).collect();
             let mut balancer = port.balancer.lock();
+            let candidate = |member: &Member| {
+                let handicap = balancer.speeds.handicap(member.id, now);
+                self.candidate(shared, policy, view, member, handicap, now)
+            };
+            let candidates = members(view).filter_map(candidate).collect();
             balancer.choose(candidates, policy.balancing, self.preference, &self.tried, now)
         });
         let (member, balanced) = match chosen.flatten() {
@@ -64,6 +67,7 @@ impl Wish {
         policy: &Policy,
         view: &View,
         member: &Member,
+        handicap: f64,
         now: Instant,
     ) -> Option<Candidate> {
         let (report, sent) = if member.id == view.me.id {
@@ -77,10 +81,11 @@ impl Wish {
         } else {
             report.worker && view.in_sync.contains(&member.id)
         };
+        let more = sent + self.work + (handicap * TASK as f64) as u64;
         (willing && !self.refused.contains(&member.id)).then(|| Candidate {
             id: member.id,
             key: member_key(&member.name),
-            load_factor: report.load_factor(sent + self.work, policy.worker_threads),
+            load_factor: report.load_factor(more, policy.worker_threads),
         })
     }
 }
