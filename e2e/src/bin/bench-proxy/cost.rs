@@ -23,7 +23,7 @@ and nginx take their turns in the same pod, with one thread and no log. wrk or h
 nginx, share the other core. The client runs in the pod that it calls, so that the cluster's virtual
 network dilutes no ratio. Small is 5 bytes over 64 connections, and large is 4 MiB over 8. Two hops
 is in at a replica and on to the primary over mutual TLS, with both sidecars on the one core and both
-counted. Each figure is the median of interleaved rounds of 1 s: five where there is a goal, else three.
+counted. Each figure is the median of interleaved rounds of 1 s: nine where there is a goal, else three.
 
 | | Understudy | HAProxy | nginx | Two hops | Understudy / HAProxy | Goal |
 |---|--:|--:|--:|--:|--:|---|";
@@ -59,7 +59,7 @@ pub(crate) async fn run(only: &str) -> Result<()> {
     println!("{METHOD}");
     for (name, mode, load, goal) in CASES.into_iter().filter(|case| case.0.contains(only)) {
         let mut rounds = CONTENDERS.map(|_| Vec::new());
-        for _ in 0..if goal.is_some() { 5 } else { 3 } {
+        for _ in 0..if goal.is_some() { 9 } else { 3 } {
             for (contender, rounds) in CONTENDERS.into_iter().zip(&mut rounds) {
                 if contender != Contender::Nginx || matches!(mode, Mode::Http) {
                     rounds.push(contender.measure(&hosted, mode, load, directory.path())?);
