@@ -47,8 +47,10 @@ impl Reader<'_> {
         hint: Hint,
         track: &mut Track,
     ) -> Result<Read> {
-        // Taken first, so that it differs after any commit that this reading misses.
-        let aged = status.has_aged();
+        // Taken first, so that it differs after any commit that this reading misses. A busy WAL is
+        // not asked for its times: Linux would then give its next write an exact one, and the app's
+        // next sync would have the inode to write as well.
+        let aged = status.has_aged() && !(track.followed && hint.changed);
         let fingerprint =
             if aged { place.directory.fingerprint_with_wal(place.name, status)? } else { 0 };
         let seen = self.object.seen.filter(|_| !hint.doubted);
