@@ -6,6 +6,7 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
+use axum::serve::Listener;
 use futures::{SinkExt, StreamExt};
 use tokio::net::UnixListener;
 use tokio::sync::{mpsc, oneshot, watch};
@@ -101,15 +102,11 @@ impl App {
 }
 
 impl Connection {
-    async fn serve(mut self, listener: UnixListener) {
+    async fn serve(mut self, mut listener: UnixListener) {
         // Until the conductor has spoken, a supervisor is better off with the orders that it has.
         _ = self.orders.changed().await;
         loop {
-            let Ok((socket, _)) = listener.accept().await else {
-                // Usually a lack of descriptors, which a retry at once would only spin on.
-                tokio::time::sleep(std::time::Duration::from_millis(100)).await;
-                continue;
-            };
+            let (socket, _) = Listener::accept(&mut listener).await;
             if let Err(error) = self.converse(link(socket)).await {
                 info!(%error, "the app's container has ended");
             }

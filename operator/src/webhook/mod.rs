@@ -9,6 +9,7 @@ use axum::extract::{DefaultBodyLimit, State};
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::routing::{get, post};
+use axum::serve::Listener;
 use axum::{Json, Router};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
@@ -82,18 +83,14 @@ impl Webhook {
 }
 
 async fn serve(
-    listener: TcpListener,
+    mut listener: TcpListener,
     acceptors: watch::Receiver<Option<TlsAcceptor>>,
     routes: Router,
     stopping: watch::Receiver<bool>,
 ) {
     let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     loop {
-        let Ok((tcp, _)) = listener.accept().await else {
-            // Usually a lack of descriptors, which a retry at once would only spin on.
-            sleep(Duration::from_millis(100)).await;
-            continue;
-        };
+        let (tcp, _) = Listener::accept(&mut listener).await;
         let Some(acceptor) = acceptors.borrow().clone() else { continue };
         let Ok(slot) = slots.clone().try_acquire_owned() else { continue };
         let (service, mut stopping) = (TowerToHyperService::new(routes.clone()), stopping.clone());

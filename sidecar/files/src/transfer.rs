@@ -17,7 +17,7 @@ use bytes::Bytes;
 use futures::{Stream, StreamExt};
 use serde::{Deserialize, Serialize};
 use understudy_core::MemberId;
-use understudy_peer::{Framed, Listener, detect_dead_peer, framed};
+use understudy_peer::{Framed, Listener, conversation};
 
 pub(crate) use self::client::ask_primary;
 pub(crate) use self::courier::{Courier, Parcel};
@@ -84,8 +84,7 @@ enum Reply {
 type Connection<In, Out> = Framed<understudy_peer::Stream, In, Out>;
 
 fn connection<In, Out>(stream: understudy_peer::Stream) -> io::Result<Connection<In, Out>> {
-    detect_dead_peer(stream.get_ref().0.get_ref(), DEAD_PEER)?;
-    Ok(framed(stream, MAX_MESSAGE_BYTES))
+    conversation(stream, MAX_MESSAGE_BYTES, DEAD_PEER)
 }
 
 async fn receive<T>(messages: &mut (impl Stream<Item = io::Result<T>> + Unpin)) -> io::Result<T> {

@@ -12,7 +12,7 @@ use tokio::sync::MutexGuard;
 use tokio::time::sleep;
 use tracing::{debug, info};
 use understudy_core::{Backoff, Term};
-use understudy_peer::{Framed, Service, Stream, detect_dead_peer, framed};
+use understudy_peer::{Framed, Service, Stream, conversation};
 
 use crate::Role;
 use crate::checkpoint::Checkpoint;
@@ -63,8 +63,7 @@ impl<'a> Follower<'a> {
 
     async fn converse(&self) -> io::Result<Fetched<'a>> {
         let stream = self.shared.network.connect(self.primary, Service::LOG).await?;
-        detect_dead_peer(stream.get_ref().0.get_ref(), DEAD_PEER)?;
-        let mut connection: Connection = framed(stream, MAX_MESSAGE_BYTES);
+        let mut connection: Connection = conversation(stream, MAX_MESSAGE_BYTES, DEAD_PEER)?;
         let hello = self.shared.state().replica.hello(self.term);
         let (own_last, own_commit) = (hello.history.last(), hello.commit);
         connection.send(Up::Hello(hello)).await?;

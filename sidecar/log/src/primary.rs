@@ -14,7 +14,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tracing::debug;
-use understudy_peer::{Framed, Listener, Stream, detect_dead_peer, framed};
+use understudy_peer::{Framed, Listener, Stream, conversation};
 
 use crate::disk::{Seal, corrupt, part_path};
 use crate::entry::BATCH_BYTES;
@@ -61,8 +61,7 @@ pub(crate) async fn tick(shared: Arc<Shared>) {
 }
 
 async fn serve(shared: Arc<Shared>, machines: Machines, stream: Stream) -> io::Result<()> {
-    detect_dead_peer(stream.get_ref().0.get_ref(), DEAD_PEER)?;
-    let mut connection: Connection = framed(stream, MAX_MESSAGE_BYTES);
+    let mut connection: Connection = conversation(stream, MAX_MESSAGE_BYTES, DEAD_PEER)?;
     let Up::Hello(hello) = timeout(GREETING, receive(&mut connection)).await?? else {
         return Err(out_of_turn());
     };

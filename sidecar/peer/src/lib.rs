@@ -10,4 +10,4 @@ mod network;
 pub use credentials::{Credentials, CredentialsError, crypto};
 pub use frame::{Codec, Framed, framed};
 pub use listener::{Listener, listen_on_all};
-pub use network::{Network, Service, Stream, detect_dead_peer};
+pub use network::{Network, Service, Stream, conversation, detect_dead_peer};

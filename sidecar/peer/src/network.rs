@@ -12,7 +12,7 @@ use tokio::net::{TcpSocket, TcpStream};
 use tokio::time::timeout;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
-use crate::{Credentials, CredentialsError, Listener};
+use crate::{Credentials, CredentialsError, Framed, Listener, framed};
 
 /// A lost SYN is better sent again on a new socket than after the kernel's growing pauses.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
@@ -89,6 +89,16 @@ impl Network {
     fn socket(&self) -> io::Result<TcpSocket> {
         if self.ip.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }
     }
+}
+
+/// Speaks in messages of at most `max_bytes`, to a member that may vanish for at most `dead_peer`.
+pub fn conversation<In, Out>(
+    stream: Stream,
+    max_bytes: usize,
+    dead_peer: Duration,
+) -> io::Result<Framed<Stream, In, Out>> {
+    detect_dead_peer(stream.get_ref().0.get_ref(), dead_peer)?;
+    Ok(framed(stream, max_bytes))
 }
 
 /// Has the kernel fail `socket` once its peer has acknowledged nothing for `limit`, idle or not.

@@ -13,14 +13,13 @@ mod tcp;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
-use std::time::Duration;
 
+use axum::serve::Listener;
 use futures::FutureExt;
 use socket::ClientSocket;
 use socket2::{Domain, Socket, Type};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::time::sleep;
-use tracing::{debug, warn};
+use tracing::debug;
 
 use crate::port::PortState;
 use crate::proxy::Shared;
@@ -59,7 +58,7 @@ pub(crate) fn bind(port: &Port) -> Result<TcpListener, StartError> {
     bound.map_err(|source| StartError::Listen { name: port.name.clone(), address, source })
 }
 
-pub(crate) async fn accept(shared: Arc<Shared>, port: Arc<PortState>, listener: TcpListener) {
+pub(crate) async fn accept(shared: Arc<Shared>, port: Arc<PortState>, mut listener: TcpListener) {
     let admit = |(socket, address): (TcpStream, SocketAddr)| {
         let Some(counted) = shared.sockets.for_client() else {
             return shared.metrics.rejected(&port.config.name, "TooManyConnections");
@@ -68,14 +67,10 @@ pub(crate) async fn accept(shared: Arc<Shared>, port: Arc<PortState>, listener: 
         let client = Client { shared: shared.clone(), port: port.clone(), ip };
         shared.connections.spawn(client.serve(socket).map(|()| drop(counted)));
     };
-    while let Some(accepted) = shared.stopping.run_until_cancelled(listener.accept()).await {
-        match accepted {
-            Ok(accepted) => admit(accepted),
-            Err(error) => {
-                warn!(%error, port = port.config.name, "cannot accept a connection");
-                sleep(Duration::from_millis(100)).await;
-            }
-        }
+    while let Some(accepted) =
+        shared.stopping.run_until_cancelled(Listener::accept(&mut listener)).await
+    {
+        admit(accepted);
     }
     // Closing the listener would reset the connections that the kernel has accepted already.
     if let Ok(listener) = listener.into_std() {

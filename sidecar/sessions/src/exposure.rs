@@ -6,14 +6,15 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::serve::Listener;
 use rustls::ServerConfig;
 use subtle::ConstantTimeEq;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
-use tracing::{debug, warn};
+use tracing::debug;
 
 /// On one port. Past this, new connections are closed at once.
 const MAX_CONNECTIONS: usize = 16_384;
@@ -38,7 +39,7 @@ impl Exposure {
 
 /// Runs `serve` for each connection. Dropping the future closes them all.
 pub async fn accept<F>(
-    listener: TcpListener,
+    mut listener: TcpListener,
     mut serve: impl FnMut(TcpStream, SocketAddr) -> F,
 ) -> Infallible
 where
@@ -49,20 +50,17 @@ where
         tokio::select! {
             biased;
             Some(_) = connections.join_next() => {}
-            accepted = listener.accept() => match accepted {
-                Ok((stream, peer)) if connections.len() < MAX_CONNECTIONS => {
-                    let _ = stream.set_nodelay(true);
-                    let served = serve(stream, peer);
-                    connections.spawn(async move {
-                        served.await.unwrap_or_else(|error| debug!(%peer, %error, "connection ended"));
-                    });
+            (stream, peer) = Listener::accept(&mut listener) => {
+                if connections.len() >= MAX_CONNECTIONS {
+                    debug!(%peer, "refused: too many connections");
+                    continue;
                 }
-                Ok((_, peer)) => debug!(%peer, "refused: too many connections"),
-                Err(error) => {
-                    warn!(%error, "cannot accept a connection");
-                    sleep(Duration::from_millis(100)).await;
-                }
-            },
+                let _ = stream.set_nodelay(true);
+                let served = serve(stream, peer);
+                connections.spawn(async move {
+                    served.await.unwrap_or_else(|error| debug!(%peer, %error, "connection ended"));
+                });
+            }
         }
     }
 }

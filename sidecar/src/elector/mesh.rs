@@ -14,7 +14,7 @@ use tracing::debug;
 use understudy_core::{Member, MemberId};
 use understudy_crds::Claim;
 use understudy_election::Message;
-use understudy_peer::{Framed, Listener, Network, Service, Stream, detect_dead_peer, framed};
+use understudy_peer::{Framed, Listener, Network, Service, Stream, conversation};
 
 const MAX_MESSAGE: usize = 64 << 10;
 /// Past this many unsent messages to one peer, newer ones are dropped.
@@ -157,8 +157,8 @@ impl Mesh {
 }
 
 async fn greet(stream: Stream, me: Hello) -> io::Result<(Link, Hello)> {
-    detect_dead_peer(stream.get_ref().0.get_ref(), DEAD_PEER)?;
-    let (mut link, own_id): (Link, _) = (framed(stream, MAX_MESSAGE), me.member.id);
+    let (mut link, own_id): (Link, _) =
+        (conversation(stream, MAX_MESSAGE, DEAD_PEER)?, me.member.id);
     link.send(Frame::Hello(me)).await?;
     match timeout(DEAD_PEER, link.next()).await?.transpose()? {
         Some(Frame::Hello(hello)) if hello.member.id != own_id => Ok((link, hello)),

@@ -19,7 +19,8 @@ use crate::survey::Hint;
 
 /// A file up to this size is always read whole.
 pub(super) const SMALL: u64 = 1 << 20;
-/// An open file that has grown by more than this is an upload, which replies do not wait for.
+/// An open file that has grown by more than this is an upload that could not be paced. Replies do
+/// not wait for it.
 const UPLOAD: u64 = 16 << 20;
 /// Each cut takes this much of it.
 const PIECE: u64 = 512 << 10;

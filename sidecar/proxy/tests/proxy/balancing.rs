@@ -1,4 +1,5 @@
 use std::collections::BTreeSet;
+use std::time::Instant;
 
 use http::{HeaderName, Method, Request};
 use tokio::io::AsyncWriteExt;
@@ -87,6 +88,28 @@ async fn of_two_equally_loaded_workers_the_one_without_a_factor_of_1_3_gets_the_
     group.set_policy(&by_load());
     assert_eq!(group[0].uses(|| get("/")).await, [2]);
     assert_eq!([1, 2].map(|worker| group[worker].metric("proxy_load_factor")), [2.6, 2.0]);
+}
+
+#[tokio::test]
+async fn a_far_slower_worker_is_spared_while_the_other_is_free_unless_that_one_only_refuses() {
+    for (status, used) in [(200, &[1][..]), (404, &[1, 2])] {
+        let group = pool(2, &everything_to(Destination::Workers)).await;
+        let (start, mut jobs) = (Instant::now(), JoinSet::new());
+        group[1].app.answer_with(status);
+        group[1].app.proceed(16);
+        (0..32).for_each(|_| _ = jobs.spawn(group[0].send(get("/wait"))));
+        for _ in 0..16 {
+            jobs.join_next().await;
+        }
+        until(|| group.deliveries() == [0, 16, 16]).await;
+        tokio::time::sleep(4 * start.elapsed() + ms(50)).await;
+        group[2].app.proceed(16);
+        jobs.join_all().await;
+
+        group.set_policy(&by_load());
+        let first = [group[0].call(get("/")).await, group[0].call(get("/")).await];
+        assert_eq!(Vec::from_iter(BTreeSet::from_iter(first.iter().map(app_of))), used);
+    }
 }
 
 #[tokio::test]
