@@ -7,6 +7,7 @@ use understudy_sqlite::WAL;
 
 use super::publish::{self, carry_out};
 use super::stage::{open_base, rehash};
+use crate::blocks::Layout;
 use crate::change::{Kind, ObjectId};
 use crate::error::Result;
 use crate::index::{Index, Name, OUTDATED, Object, Stage};
@@ -72,11 +73,12 @@ fn intend(store: &mut Store, path: &FilePath, occasion: Occasion) -> Result<bool
     }
     let mut object = store.index.object(name.object)?;
     if let Some(object) = object.as_mut().filter(|object| object.version.layout().is_some()) {
-        if object.staged
-            && object.base.is_some()
-            && !object.is_missing()
-            && !is_patchable(store, &name, object, occasion)?
-        {
+        let needs_copy = match object.staged {
+            _ if object.base.is_none() || object.is_missing() => false,
+            true => !is_patchable(store, &name, object, occasion)?,
+            false => displaces_hot_database(store, &name, object)?,
+        };
+        if needs_copy {
             let base = open_base(store, object)?;
             rehash(store, object, base)?;
             name = store.index.name(path)?;
@@ -115,6 +117,14 @@ fn is_patchable(store: &Store, name: &Name, object: &Object, occasion: Occasion)
     let alone = store.index.names_of(object.id)?.len() == 1;
     Ok(alone
         && root.look(&name.path)?.is_some_and(|(_, it)| it.links == 1 && it.meta.mode & 0o200 != 0))
+}
+
+/// Whether a database is being renamed over another that a Hot app may have open. Its pages must
+/// then be written into that file, from a copy.
+fn displaces_hot_database(store: &Store, name: &Name, object: &Object) -> Result<bool> {
+    let is_database = object.version.layout().is_some_and(Layout::is_database);
+    let displaces = name.shown.is_some() && name.shown != name.object;
+    Ok(store.tree.hot && is_database && displaces && store.index.names_of(object.id)?.len() == 1)
 }
 
 /// Links the object's base into the staging area, if it still has use for one.

@@ -170,11 +170,18 @@ async fn a_database_can_be_replaced_renamed_and_deleted_under_a_hot_reader() {
     let replica = reader(&cluster.path(1, "app.db")).await;
     eventually("the first shows", || audit(&replica) == 1).await;
 
-    let restored = create(&cluster.path(0, "restored"), WAL, 50);
-    (1..=3).for_each(|number| transfer(&restored, number));
-    drop(restored);
-    fs::rename(cluster.path(0, "restored"), cluster.path(0, "app.db")).unwrap();
-    eventually("the replacement shows", || audit(&replica) == 3).await;
+    // The replacement comes from outside, and then from a name that the replica already shows.
+    for (name, transfers) in [("../restored", 2), ("restored", 3)] {
+        let restored = create(&cluster.path(0, name), WAL, 50);
+        (1..=transfers).for_each(|number| transfer(&restored, number));
+        drop(restored);
+        if name == "restored" {
+            let shown = reader(&cluster.path(1, name)).await;
+            eventually("it shows by its own name", || audit(&shown) == transfers).await;
+        }
+        fs::rename(cluster.path(0, name), cluster.path(0, "app.db")).unwrap();
+        eventually("the replacement shows", || audit(&replica) == transfers).await;
+    }
     drop(replica);
 
     fs::rename(cluster.path(0, "app.db"), cluster.path(0, "moved.db")).unwrap();

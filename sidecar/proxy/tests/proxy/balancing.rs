@@ -93,9 +93,19 @@ async fn of_two_equally_loaded_workers_the_one_without_a_factor_of_1_3_gets_the_
 #[tokio::test]
 async fn a_far_slower_worker_is_spared_while_the_other_is_free_unless_that_one_only_refuses() {
     for (status, used) in [(200, &[1][..]), (404, &[1, 2])] {
-        let group = pool(2, &everything_to(Destination::Workers)).await;
-        let (start, mut jobs) = (Instant::now(), JoinSet::new());
+        let group = Group::start(3).await;
+        group.pods.iter().for_each(|pod| pod.proxy.set_worker_ready(true));
+        group.set_policy(&everything_to(Destination::Workers));
         group[1].app.answer_with(status);
+        soon(async {
+            while group.deliveries()[1..].contains(&0) {
+                group[0].call(get("/")).await;
+            }
+        })
+        .await;
+        group.pods.iter().for_each(|pod| pod.app.forget());
+
+        let (start, mut jobs) = (Instant::now(), JoinSet::new());
         group[1].app.proceed(16);
         (0..32).for_each(|_| _ = jobs.spawn(group[0].send(get("/wait"))));
         for _ in 0..16 {
@@ -107,6 +117,7 @@ async fn a_far_slower_worker_is_spared_while_the_other_is_free_unless_that_one_o
         jobs.join_all().await;
 
         group.set_policy(&by_load());
+        group[1].app.answer_with(200);
         let first = [group[0].call(get("/")).await, group[0].call(get("/")).await];
         assert_eq!(Vec::from_iter(BTreeSet::from_iter(first.iter().map(app_of))), used);
     }
