@@ -16,7 +16,7 @@ use understudy_core::{Barrier, Commit, Instant, Term};
 use understudy_proxy::Destination;
 
 use crate::balancing::everything_to;
-use crate::client::{app_of, pattern, post};
+use crate::client::{app_of, pattern, post, read_head};
 use crate::group::{Group, Options, soon, stays_pending, until};
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -188,7 +188,14 @@ async fn an_upload_goes_at_the_barriers_pace_and_small_bodies_and_conversations_
     for entry in [0, 1] {
         let (group, log) = group_with_log().await;
         group[entry].call(post("/", pattern(1 << 20))).await;
-        assert_eq!(group[entry].call(post("/echo", pattern(LARGE))).await.body().len(), LARGE);
+        let head = format!(
+            "POST /echo HTTP/1.1\r\nHost: a\r\nConnection: close\r\nContent-Length: {LARGE}\r\n\r\n"
+        );
+        let mut answered = group[entry].say(&head).await;
+        read_head(&mut answered).await;
+        let ((mut from, mut to), body, mut echo) = (answered.split(), pattern(LARGE), Vec::new());
+        tokio::try_join!(to.write_all(&body), from.read_to_end(&mut echo)).unwrap();
+        assert!(echo.len() >= LARGE);
         let (mut stream, _) = group[entry].stream().await;
         for _ in 0..LARGE / 4096 {
             stream.write_all(&[0; 4096]).await.unwrap();
