@@ -12,6 +12,7 @@ use std::time::Duration;
 use rand::rngs::SmallRng;
 use rand::seq::IteratorRandom;
 use rand::{RngExt, SeedableRng};
+use understudy_files::Error;
 
 use crate::cluster::{BRIEF, Cluster, noise, tree};
 
@@ -34,6 +35,7 @@ pub(crate) fn seeds(default: Range<u64>) -> impl Iterator<Item = u64> {
 
 async fn run(mut random: SmallRng) {
     let mut cluster = Cluster::running(MEMBERS, BRIEF).await;
+    let mut deposed = None;
     for _ in 0..60 {
         let primary = cluster.group.primary().unwrap();
         let top = cluster.path(primary, "");
@@ -69,7 +71,17 @@ async fn run(mut random: SmallRng) {
                 if random.random() {
                     cluster.boot(primary).await;
                 }
-                cluster.elect(successor).await;
+                // A primary that was deposed just now may not yet have undone its unshipped changes.
+                // It must then refuse the role, and the election goes on to another member.
+                match cluster.try_elect(successor).await {
+                    Err(Error::Incomplete) if deposed == Some(successor) => {
+                        cluster.elect(primary).await
+                    }
+                    outcome => outcome.unwrap(),
+                }
+                if cluster.group.primary() != Some(primary) {
+                    deposed = Some(primary);
+                }
             }
             _ => {}
         }
