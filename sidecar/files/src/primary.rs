@@ -122,6 +122,11 @@ impl Primary {
         self.cut_by = self.cut_by.min(Instant::now());
     }
 
+    /// Whether a reply was held so lately that more are to be expected.
+    fn holds_replies(&self, now: Instant) -> bool {
+        now - self.last_waiter < EVENTUALLY
+    }
+
     /// Whether it wants to hear of the app's next write at once.
     pub(crate) fn is_eager(&self) -> bool {
         self.head_starts > 0
@@ -139,7 +144,7 @@ impl Primary {
         let now = Instant::now();
         if store.shared.gate.take_demand() {
             (self.last_waiter, self.head_starts) = (now, HEAD_STARTS);
-        } else if now - self.last_waiter >= EVENTUALLY {
+        } else if !self.holds_replies(now) {
             self.head_starts = 0;
         }
         self.absorb(store)?;
@@ -228,7 +233,7 @@ impl Primary {
             } else if !waiting {
                 self.cut_by = self.cut_by.min(now + EVENTUALLY);
             }
-            if hint.database || now - self.last_waiter < EVENTUALLY {
+            if hint.database || self.holds_replies(now) {
                 self.cut_by = self.cut_by.min(now + PROMPTLY);
             }
             self.dirty.entry(path).or_default().merge(hint);

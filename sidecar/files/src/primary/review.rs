@@ -88,7 +88,7 @@ impl Primary {
         let Some(mut review) = self.reviews.pop_front_if(|_| now >= self.review_at) else {
             return Ok(());
         };
-        self.review_at = if now - self.last_waiter < EVENTUALLY { now + COURTESY } else { now };
+        self.review_at = if self.holds_replies(now) { now + COURTESY } else { now };
         let track = self.tracks.get_mut(&review.id).filter(|it| it.pattern == Pattern::Skimmed);
         let (Some(track), Some(mut object)) = (track, store.index.object(Some(review.id))?) else {
             return Ok(());

@@ -16,7 +16,7 @@ use crate::primary::plain::{Pattern, SMALL};
 use crate::primary::reader::Reader;
 use crate::primary::track::Track;
 use crate::primary::troubles::Trouble;
-use crate::primary::{EVENTUALLY, Primary, is_paired};
+use crate::primary::{Primary, is_paired};
 use crate::shared::lock;
 use crate::source::{layout_of, open_regular};
 use crate::store::Store;
@@ -142,8 +142,7 @@ impl Primary {
         if track.needs_review(object.version.size, now) {
             self.begin_review(object.id);
         }
-        let awaited =
-            now - self.last_waiter < EVENTUALLY && !store.shared.gate.uploads.are_paced(now);
+        let awaited = self.holds_replies(now) && !store.shared.gate.uploads.are_paced(now);
         if awaited && track.gain(gained, now) {
             self.troubles.note(Trouble::Growing, &track.path, String::new(), now);
         }
@@ -214,7 +213,7 @@ impl Primary {
         if in_part {
             self.schedule.shipped(Some(path));
         }
-        if in_part && now - self.last_waiter < EVENTUALLY {
+        if in_part && self.holds_replies(now) {
             track.next_piece = now + COURTESY;
         }
         if track.next_piece > now {
