@@ -32,10 +32,13 @@ impl Database {
         self.connection.execute_batch(sql).unwrap();
     }
 
+    /// The keys are scattered, but the same in every run: they decide which pages of the index split.
     fn insert(&self, rows: usize) {
         self.run(&format!(
             "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {rows})
-             INSERT INTO t(body) SELECT randomblob(700) FROM n"
+             INSERT INTO t(body)
+             SELECT printf('%08x%.692c', (i + (SELECT count(*) FROM t)) * 2654435761 % (1 << 32), 'x')
+             FROM n"
         ));
     }
 
